@@ -1,0 +1,1 @@
+//! A recording gateway between sandboxed LLM agents and the models they call.

@@ -1,0 +1,75 @@
+//! One recorded call, as the views read it.
+
+use bytes::Bytes;
+use rollway_wire::{Attempt, Mode, Note};
+use serde::{Deserialize, Serialize};
+
+use crate::Rope;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// The whole reply was handed to the agent.
+    Ok,
+    /// The reply was an error: by its status, or by an error event.
+    Error,
+    /// The reply broke off.
+    Cut,
+    /// The agent hung up, or its session ended, before the reply did.
+    Cancelled,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub request_id: String,
+    pub method: String,
+    /// With its query, if it had one.
+    pub path: String,
+    /// Microseconds since the Unix epoch.
+    pub started_at: u64,
+    pub request: Rope,
+    pub reply: Reply,
+}
+
+/// How a call ended.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub outcome: Outcome,
+    /// None when the call ended before the head of a reply.
+    pub status: Option<u16>,
+    pub content_type: String,
+    pub body: Bytes,
+    pub attempts: Vec<Attempt>,
+    pub mode: Option<Mode>,
+    pub notes: Vec<Note>,
+    /// Microseconds from the start of the call to the first byte of the reply's body.
+    pub first_byte_us: Option<u64>,
+    pub duration_us: u64,
+}
+
+impl Call {
+    pub fn path_without_query(&self) -> &str {
+        self.path.split_once('?').map_or(&self.path, |(path, _)| path)
+    }
+}
+
+impl Reply {
+    /// A reply of which nothing arrived.
+    pub fn empty(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            status: None,
+            content_type: String::new(),
+            body: Bytes::new(),
+            attempts: Vec::new(),
+            mode: None,
+            notes: Vec::new(),
+            first_byte_us: None,
+            duration_us: 0,
+        }
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.content_type.to_ascii_lowercase().starts_with(rollway_wire::sse::CONTENT_TYPE)
+    }
+}

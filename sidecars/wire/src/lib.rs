@@ -1,0 +1,19 @@
+//! What the gateway and every sidecar share: the shape of a hop, and the model APIs.
+
+mod api;
+pub mod body;
+mod call;
+mod ending;
+mod error;
+mod hop;
+pub mod sse;
+
+pub use api::Api;
+pub use body::Body;
+pub use call::{
+    Attempt, Call, Fields, Interruptible, Memory, Mode, Note, Remarks, Session, SessionState,
+    Settled, WeightVersion,
+};
+pub use ending::{Ending, StreamWatch};
+pub use error::Error;
+pub use hop::{Handler, Hop, Reply, Request, Response};
