@@ -1,0 +1,60 @@
+# Installs pinned outside tools into a cache folder that every checkout shares.
+# Sourced by tests/real/run, benches/run and .ci/run, from the root of the checkout.
+
+export ROLLWAY_TOOLS="${ROLLWAY_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/rollway-tools}"
+mkdir -p "$ROLLWAY_TOOLS"
+export PATH="$ROLLWAY_TOOLS/conda/bin:$PATH"
+
+# need PROGRAM FIX
+need() {
+    command -v "$1" >/dev/null || { echo "error: $1 is not on PATH: $2" >&2; exit 1; }
+}
+
+# provide NAME LIST INSTALLER: calls `INSTALLER FOLDER LINE...` with the lines of LIST, unless the
+# last install into that folder had them all.
+provide() (
+    local folder="$ROLLWAY_TOOLS/$1" lines
+    mapfile -t lines < <(sed -E 's/#.*//; s/^\s+|\s+$//g; /^$/d' "$2")
+    exec 9>"$folder.lock"
+    flock 9
+    if [[ -d $folder && -f $folder.done ]] && ! printf '%s\n' "${lines[@]}" | grep -qvxFf "$folder.done"; then
+        return
+    fi
+    echo "Installing $2 into $folder" >&2
+    rm -f "$folder.done"
+    "$3" "$folder" "${lines[@]}" >&2
+    printf '%s\n' "${lines[@]}" >"$folder.done"
+)
+
+from_conda() {
+    need micromamba "install it (https://mamba.readthedocs.io), to get programs from conda-forge"
+    local verb=create
+    [[ -d $1/conda-meta ]] && verb=install
+    micromamba "$verb" --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+}
+
+from_pypi() {
+    uv venv --quiet --allow-existing --python "$ROLLWAY_TOOLS/conda/bin/python" "$1"
+    uv pip install --quiet --compile-bytecode --python "$@"
+}
+
+from_npm() {
+    npm install --no-audit --no-fund --save-exact --loglevel error --prefix "$@"
+}
+
+from_hub() {
+    local folder=$1 model
+    for model in "${@:2}"; do
+        "$ROLLWAY_TOOLS/python/bin/python" tests/real/tools/fetch_model.py "$model" "$folder"
+    done
+}
+
+provide_programs() { provide conda tests/real/tools/conda.txt from_conda; }
+provide_python() { provide python tests/real/tools/pypi.txt from_pypi; }
+provide_agents() { provide npm tests/real/tools/npm.txt from_npm; }
+provide_models() { provide models tests/real/tools/models.txt from_hub; }
+
+# offline COMMAND...: becomes COMMAND, with loopback as its only network. Nothing it starts outlives it.
+offline() {
+    exec bwrap --dev-bind / / --unshare-net --unshare-pid --proc /proc --die-with-parent -- "$@"
+}
