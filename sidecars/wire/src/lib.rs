@@ -5,7 +5,10 @@ pub mod body;
 mod call;
 mod ending;
 mod error;
+pub mod form;
 mod hop;
+#[allow(dead_code, unused_imports)] // Until the codecs land.
+mod json;
 pub mod sse;
 
 pub use api::Api;
