@@ -56,5 +56,7 @@ provide_models() { provide models tests/real/tools/models.txt from_hub; }
 
 # offline COMMAND...: becomes COMMAND, with loopback as its only network. Nothing it starts outlives it.
 offline() {
-    exec bwrap --dev-bind / / --unshare-net --unshare-pid --proc /proc --die-with-parent -- "$@"
+    # unshare mounts /proc, since under bwrap's own no sandbox of a test could mount another.
+    exec unshare --map-current-user --pid --mount-proc --kill-child \
+        bwrap --dev-bind / / --unshare-net -- "$@"
 }
