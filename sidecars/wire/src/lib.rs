@@ -3,11 +3,11 @@
 mod api;
 pub mod body;
 mod call;
+mod codec;
 mod ending;
 mod error;
 pub mod form;
 mod hop;
-#[allow(dead_code, unused_imports)] // Until the codecs land.
 mod json;
 pub mod sse;
 

@@ -46,7 +46,7 @@ impl Framer {
 }
 
 /// Two line-end bytes in a row are a blank line, unless they are one CRLF.
-fn end_of_last_event(bytes: &[u8]) -> Option<usize> {
+pub(crate) fn end_of_last_event(bytes: &[u8]) -> Option<usize> {
     let blank = memchr::memrchr2_iter(b'\n', b'\r', bytes)
         .find(|&at| at > 0 && matches!(bytes[at - 1..=at], [b'\n', _] | [b'\r', b'\r']))?;
     Some(blank + if bytes[blank..].starts_with(b"\r\n") { 2 } else { 1 })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Json, Message, Text};
+use super::{Json, Message, Part, Text};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Conversation {
@@ -11,6 +11,8 @@ pub struct Conversation {
     pub messages: Vec<Arc<Message>>,
     /// How many of the first messages came from a field of their own: `system` or `instructions`.
     pub instructions: usize,
+    /// Whether the reply is to continue the last message, which is the assistant's.
+    pub prefill: bool,
     /// The tools that the agent runs itself.
     pub tools: Vec<Arc<Tool>>,
     pub tool_choice: Option<ToolChoice>,
@@ -29,6 +31,28 @@ pub struct Conversation {
     pub losses: Losses,
 }
 
+impl Conversation {
+    /// A guess at the prompt's length, for where no tokenizer is at hand.
+    pub fn estimated_tokens(&self) -> u64 {
+        const BYTES_PER_TOKEN: usize = 4;
+        const PER_MESSAGE: usize = 4;
+        const PER_MEDIA: usize = 1500;
+        let of = |bytes: &[u8]| bytes.len().div_ceil(BYTES_PER_TOKEN);
+        let parts =
+            self.messages.iter().flat_map(|message| &message.parts).map(|part| match part {
+                Part::Text(text) | Part::Thinking { text, .. } => of(text.escaped()),
+                Part::ToolCall(call) => of(call.name.escaped()) + of(call.arguments.escaped()),
+                Part::Media(_) => PER_MEDIA,
+            });
+        let tools = self.tools.iter().map(|tool| {
+            of(tool.name.escaped())
+                + tool.description.as_ref().map_or(0, |text| of(text.escaped()))
+                + tool.parameters.as_ref().map_or(0, |schema| of(schema.as_bytes()))
+        });
+        (parts.chain(tools).sum::<usize>() + PER_MESSAGE * self.messages.len()) as u64
+    }
+}
+
 /// A tool, as a function.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tool {
@@ -41,8 +65,18 @@ pub struct Tool {
     /// What the agent calls it.
     pub own_name: Text,
     pub namespace: Option<Text>,
-    /// The agent wants raw text, which the model gives as the one argument `input`.
-    pub custom: bool,
+    pub kind: ToolKind,
+}
+
+/// How the agent wants a call of a tool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ToolKind {
+    #[default]
+    Function,
+    /// As raw text, which the model gives as the one argument `input`.
+    Custom,
+    /// As a Responses item of the tool's own type, such as `shell_call`.
+    Typed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -105,7 +139,7 @@ impl Losses {
         }
     }
 
-    pub fn extend(&mut self, other: &Self) {
+    pub(crate) fn extend(&mut self, other: &Self) {
         other.dropped.iter().for_each(|name| self.drop(name));
         other.refused.iter().for_each(|name| self.refuse(name));
     }

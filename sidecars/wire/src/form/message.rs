@@ -64,6 +64,24 @@ pub enum Source {
     Base64 { media_type: Text, data: Text },
 }
 
+impl Source {
+    pub(crate) fn of_url(url: Text) -> Self {
+        match url.after("data:").and_then(|rest| rest.split_once(";base64,")) {
+            Some((media_type, data)) => Self::Base64 { media_type, data },
+            None => Self::Url(url),
+        }
+    }
+
+    pub(crate) fn to_url(&self) -> Text {
+        match self {
+            Self::Url(url) => url.clone(),
+            Self::Base64 { media_type, data } => {
+                Text::join([&"data:".into(), media_type, &";base64,".into(), data], "")
+            }
+        }
+    }
+}
+
 impl Message {
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
         Self { role, parts }

@@ -14,8 +14,15 @@ mod conversation;
 mod event;
 mod message;
 
-pub use conversation::{Conversation, Format, Losses, Reasoning, Sampling, Tool, ToolChoice};
+pub use conversation::{
+    Conversation, Format, Losses, Reasoning, Sampling, Tool, ToolChoice, ToolKind,
+};
 pub use event::{Answer, Event, Finish, Usage};
 pub use message::{Media, MediaKind, Message, Part, Role, Source, ToolCall, plain_roles};
 
+pub use crate::codec::{
+    CONTEXT_OVERFLOW, Decoder, Engine, KEEP_ALIVE, Reader, Recorded, Responder, accept,
+    chat_messages, chat_tools, context_overflow, decode, decode_reply, encode, faults_token_limit,
+    mint_id, upstream_error, usage_of,
+};
 pub use crate::json::{Json, Text};

@@ -6,4 +6,4 @@ mod write;
 
 pub(crate) use node::{Doc, Invalid, Node, Object, Parsed};
 pub use text::{Json, Text};
-pub(crate) use write::{Emit, Joined, ListWriter, ObjectWriter, list, object};
+pub(crate) use write::{Joined, ListWriter, ObjectWriter, built, list, object};

@@ -200,6 +200,15 @@ impl<'a> Object<'a> {
         Ok(self.get(key).map(Node::list).transpose()?.into_iter().flatten())
     }
 
+    /// The fields that are not null, less those named in `known`.
+    pub fn others(&self, known: &[&str]) -> impl Iterator<Item = (&'a str, Node<'a>)> {
+        let named = self
+            .fields
+            .iter()
+            .map(|(key, value)| (str::from_utf8(key).unwrap_or_default(), *value));
+        named.filter(|(key, value)| !value.is_null() && !known.contains(key))
+    }
+
     pub fn kind(&self) -> Parsed<&'a str> {
         self.need("type")?.word()
     }

@@ -164,6 +164,19 @@ impl Json {
             .then(|| Self(Bytes::copy_from_slice(text.as_bytes())))
     }
 
+    pub(crate) fn into_bytes(self) -> Bytes {
+        self.0
+    }
+
+    /// The same value, fit for an event or a line of JSONL. A raw line end is only ever spacing.
+    #[must_use]
+    pub fn on_one_line(self) -> Self {
+        if memchr::memchr2(b'\n', b'\r', &self.0).is_none() {
+            return self;
+        }
+        Self(self.0.iter().copied().filter(|byte| !b"\r\n".contains(byte)).collect())
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }

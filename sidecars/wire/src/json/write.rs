@@ -136,3 +136,9 @@ impl ListWriter<'_> {
         object(separate(self.0), fill);
     }
 }
+
+pub fn built(fill: impl FnOnce(&mut ObjectWriter)) -> Json {
+    let mut out = Vec::new();
+    object(&mut out, fill);
+    Json::from_valid(out)
+}

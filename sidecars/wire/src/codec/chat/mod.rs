@@ -1,0 +1,6 @@
+//! OpenAI Chat Completions.
+
+pub mod reply_in;
+pub mod reply_out;
+pub mod request_in;
+pub mod request_out;

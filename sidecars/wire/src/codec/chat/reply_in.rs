@@ -1,0 +1,92 @@
+//! Reads a Chat reply.
+
+use super::request_in;
+use crate::codec::piece::{self, Piece};
+use crate::codec::reader::Progress;
+use crate::codec::sequencer::CallDelta;
+use crate::form::{Event, Finish, Part};
+use crate::json::{Node, Object, Parsed};
+
+pub fn whole(body: &Object, progress: &mut Progress) -> Parsed<()> {
+    let choices = body.need("choices")?;
+    let choice = choices.list()?.next().ok_or_else(|| choices.invalid("is empty"))?.object()?;
+    progress.usage.add(body.get("usage"));
+    delta(&choice.need("message")?.object()?, progress, true)?;
+    progress.finish.get_or_insert(Finish::Stop);
+    finish(&choice, progress)
+}
+
+pub fn chunk(chunk: &Object, progress: &mut Progress) -> Parsed<()> {
+    progress.usage.add(chunk.get("usage"));
+    for choice in chunk.items("choices")? {
+        let choice = choice.object()?;
+        if choice.filled("index").is_some() {
+            continue;
+        }
+        progress.usage.add(choice.get("usage"));
+        if let Some(piece) = choice.get("delta") {
+            delta(&piece.object()?, progress, false)?;
+        }
+        finish(&choice, progress)?;
+    }
+    Ok(())
+}
+
+fn delta(delta: &Object, progress: &mut Progress, whole: bool) -> Parsed<()> {
+    let parts = &mut progress.parts;
+    if let Some(thinking) = request_in::thinking(delta) {
+        parts.say(Event::Thinking(thinking));
+    }
+    match delta.get("content") {
+        Some(text) if text.is_string() => parts.say(Event::Text(text.text()?)),
+        blocks => {
+            for part in Piece::default().content(blocks, request_in::block)? {
+                match part {
+                    Part::Text(text) => parts.say(Event::Text(text)),
+                    Part::Thinking { text, .. } => parts.say(Event::Thinking(text)),
+                    _ => {}
+                }
+            }
+        }
+    }
+    if let Some(refusal) = delta.filled("refusal") {
+        parts.say(Event::Text(refusal.text()?));
+        progress.finish = Some(Finish::Filtered);
+    }
+    for (place, call) in (0..).zip(delta.items("tool_calls")?) {
+        let call = call.object()?;
+        let index = if whole { Some(place) } else { call.maybe("index", Node::count)? };
+        let mut piece = CallDelta { index, id: call.text_or_empty("id")?, ..CallDelta::default() };
+        if let Some(function) = call.maybe("function", Node::object)? {
+            piece.name = function.text_or_empty("name")?;
+            piece.arguments = piece::arguments(function.get("arguments"));
+        } else if let Some(custom) = call.maybe("custom", Node::object)? {
+            piece.name = custom.text_or_empty("name")?;
+            let input = custom.filled("input").map(Node::text).transpose()?;
+            piece.arguments = input.as_ref().map(piece::custom_arguments).unwrap_or_default();
+        }
+        parts.call(piece)?;
+    }
+    Ok(())
+}
+
+fn finish(choice: &Object, progress: &mut Progress) -> Parsed<()> {
+    let Some(reason) = choice.filled("finish_reason") else { return Ok(()) };
+    // vLLM and SGLang each name the stop string that they met.
+    let met =
+        || ["stop_reason", "matched_stop"].iter().find_map(|name| choice.get(name)?.text().ok());
+    let finish = match reason.word()? {
+        "length" | "max_tokens" | "model_length" => Finish::Length,
+        "content_filter" => Finish::Filtered,
+        failed @ ("abort" | "error" | "insufficient_system_resource") => {
+            return Err(reason.invalid(format_args!("is `{failed}`")));
+        }
+        "stop" => met().map_or(Finish::Stop, Finish::StopSequence),
+        _ => Finish::Stop,
+    };
+    // A later, plainer reason does not undo one that says the reply is not whole.
+    if progress.finish.as_ref().is_none_or(|earlier| *earlier == Finish::Stop) {
+        progress.finish = Some(finish);
+    }
+    Ok(())
+}

@@ -1,0 +1,240 @@
+//! Reads a session's requests, at the cost of what is new in each.
+//!
+//! A request is cut into pieces: each system block, message and tool. A piece that an earlier
+//! request had in the same place is recognised by comparing bytes, and is not parsed again. So a
+//! change in one piece, such as a moved `cache_control`, costs only that piece.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::piece::{Grammar, Piece, Section};
+use super::{chat, messages, responses};
+use crate::form::{Conversation, Message, Role, Tool, ToolChoice};
+use crate::json::{Doc, Invalid, Parsed};
+use crate::{Api, Error, SessionState};
+
+/// How many pieces are remembered for one place, since sub-agents take turns in a session.
+const BRANCHES: usize = 4;
+
+/// Remembers a few times the bytes of the largest request that it has read.
+#[derive(Default)]
+pub struct Decoder {
+    /// For each API and section, and each place in it, the pieces last seen there.
+    places: [[Vec<Vec<Known>>; 3]; 3],
+    held_bytes: usize,
+    largest_body: usize,
+}
+
+struct Known {
+    raw: Bytes,
+    piece: Arc<Piece>,
+}
+
+impl SessionState for Decoder {
+    const TOPIC: &'static str = "decoder";
+
+    fn apply(&mut self, _: Bytes) {}
+}
+
+impl Decoder {
+    /// What the form cannot hold is named in the conversation's `losses`.
+    pub fn decode(&mut self, api: Api, body: &Bytes) -> Result<Conversation, Error> {
+        self.largest_body = self.largest_body.max(body.len());
+        if self.held_bytes > 2 * BRANCHES * self.largest_body {
+            *self = Self::default();
+        }
+        self.read(api, body).map_err(|invalid| {
+            // Only a parse from the start knows the line and column of a slip in the syntax.
+            let invalid = Doc::parse(body.clone()).err().unwrap_or(invalid);
+            Error::bad_request("invalid_request", invalid.0)
+        })
+    }
+
+    fn read(&mut self, api: Api, body: &[u8]) -> Parsed<Conversation> {
+        let grammar = match api {
+            Api::Chat => &chat::request_in::GRAMMAR,
+            Api::Messages => &messages::request_in::GRAMMAR,
+            Api::Responses => &responses::request_in::GRAMMAR,
+        };
+        let mut sections: [Option<Vec<Arc<Piece>>>; 3] = Default::default();
+        let mut settings = b"{".to_vec();
+        let mut cursor = Cursor(body);
+        cursor.each(b'{', b'}', |cursor| {
+            let key = cursor.value()?;
+            let name = key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\""));
+            let name = name.filter(|_| cursor.eat(b':')).ok_or_else(not_an_object)?;
+            match grammar.sections().find(|(_, section)| section.name.as_bytes() == name) {
+                Some((at, section)) => sections[at] = self.section(api, at, section, cursor)?,
+                None => settings.extend([key, b":", cursor.value()?, b","].concat()),
+            }
+            Ok(())
+        })?;
+        if !cursor.0.trim_ascii().is_empty() {
+            return Err(not_an_object());
+        }
+        settings.pop_if(|last| *last == b',');
+        settings.push(b'}');
+        assemble(grammar, sections, &Doc::named(settings.into(), String::new()))
+    }
+
+    fn section(
+        &mut self,
+        api: Api,
+        at: usize,
+        section: &Section,
+        cursor: &mut Cursor,
+    ) -> Parsed<Option<Vec<Arc<Piece>>>> {
+        let first = cursor.peek();
+        let places = &mut self.places[api as usize][at];
+        let mut pieces = Vec::with_capacity(places.len() + 4);
+        let mut read = |cursor: &mut Cursor| {
+            let index = pieces.len();
+            if places.len() == index {
+                places.push(Vec::new());
+            }
+            let place = &mut places[index];
+            match place.iter().position(|known| cursor.skip(&known.raw)) {
+                Some(found) => place[..=found].rotate_right(1),
+                None => {
+                    // A copy, since a slice would keep every turn's whole body alive.
+                    let raw = Bytes::copy_from_slice(cursor.value()?);
+                    let piece =
+                        section.decode(raw.clone(), (first == Some(b'[')).then_some(index))?;
+                    self.held_bytes += raw.len();
+                    place.insert(0, Known { raw, piece: Arc::new(piece) });
+                    if place.len() > BRANCHES {
+                        self.held_bytes -= place.pop().map_or(0, |oldest| oldest.raw.len());
+                    }
+                }
+            }
+            pieces.push(place[0].piece.clone());
+            Ok(())
+        };
+        match first {
+            Some(b'[') => cursor.each(b'[', b']', read)?,
+            Some(b'"') if section.takes_string => read(cursor)?,
+            _ if cursor.value()? == b"null" => return Ok(None),
+            _ => {
+                let string = if section.takes_string { "a string or " } else { "" };
+                return Err(Invalid(format!("`{}` must be {string}a list", section.name)));
+            }
+        }
+        Ok(Some(pieces))
+    }
+}
+
+fn assemble(
+    grammar: &Grammar,
+    [system, messages, tools]: [Option<Vec<Arc<Piece>>>; 3],
+    settings: &Doc,
+) -> Parsed<Conversation> {
+    let mut conversation = Conversation::default();
+    (grammar.settings)(&settings.root().object()?, &mut conversation)?;
+    if messages.is_none() && conversation.previous_response_id.is_none() {
+        return Err(Invalid(format!("`{}` is required", grammar.messages.name)));
+    }
+    let [system, messages, tools] = [system, messages, tools].map(Option::unwrap_or_default);
+    conversation.instructions = system.iter().map(|piece| piece.messages.len()).sum();
+    conversation.messages.reserve(system.len() + messages.len());
+    for message in system.iter().chain(&messages).flat_map(|piece| &piece.messages) {
+        let continues = grammar.splits_replies && message.role == Role::Assistant;
+        match conversation.messages.last_mut() {
+            Some(last) if continues && last.role == Role::Assistant => {
+                Arc::make_mut(last).parts.extend_from_slice(&message.parts);
+            }
+            _ => conversation.messages.push(message.clone()),
+        }
+    }
+    let is_open =
+        |last: &Arc<Message>| last.role == Role::Assistant && last.texts().next().is_some();
+    conversation.prefill = grammar.prefills && conversation.messages.last().is_some_and(is_open);
+    let pieces = || tools.iter().chain(&system).chain(&messages);
+    pieces().for_each(|piece| conversation.losses.extend(&piece.losses));
+    offer(&mut conversation, pieces().flat_map(|piece| &piece.tools));
+    if conversation.tools.is_empty() {
+        // With other tools on offer a hosted one is a spare. Alone, it is the point of the call.
+        for hosted in pieces().flat_map(|piece| &piece.hosted) {
+            conversation.losses.refuse(&format!("the hosted tool `{hosted}` as its only tool"));
+        }
+    }
+    match &conversation.tool_choice {
+        Some(ToolChoice::Named(name))
+            if conversation.tools.iter().all(|tool| tool.name != *name) =>
+        {
+            conversation
+                .losses
+                .refuse(&format!("a `tool_choice` of `{name}`, which is no function in `tools`"));
+        }
+        _ => {}
+    }
+    Ok(conversation)
+}
+
+/// A tool that is declared again replaces the earlier one.
+fn offer<'a>(conversation: &mut Conversation, tools: impl Iterator<Item = &'a Arc<Tool>>) {
+    let mut places = HashMap::new();
+    for tool in tools {
+        let place = *places.entry(tool.name.escaped()).or_insert(conversation.tools.len());
+        match conversation.tools.get_mut(place) {
+            None => conversation.tools.push(tool.clone()),
+            Some(earlier) if earlier.own_name == tool.own_name => *earlier = tool.clone(),
+            Some(_) => conversation.losses.refuse(&format!("two tools named `{}`", tool.name)),
+        }
+    }
+}
+
+fn not_an_object() -> Invalid {
+    Invalid("the body must be a JSON object".into())
+}
+
+/// The rest of a body that is not yet known to be valid.
+struct Cursor<'a>(&'a [u8]);
+
+impl<'a> Cursor<'a> {
+    fn peek(&mut self) -> Option<u8> {
+        self.0 = self.0.trim_ascii_start();
+        self.0.first().copied()
+    }
+
+    fn skip(&mut self, expected: &[u8]) -> bool {
+        self.peek();
+        self.0.strip_prefix(expected).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn eat(&mut self, byte: u8) -> bool {
+        self.skip(&[byte])
+    }
+
+    fn value(&mut self) -> Parsed<&'a [u8]> {
+        self.peek();
+        let raw = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(self.0));
+        let (value, rest) = self.0.split_at(raw.map_err(|_| not_an_object())?.get().len());
+        self.0 = rest;
+        Ok(value)
+    }
+
+    /// Calls `read` at each member of a list or an object.
+    fn each(
+        &mut self,
+        open: u8,
+        close: u8,
+        mut read: impl FnMut(&mut Self) -> Parsed<()>,
+    ) -> Parsed<()> {
+        let mut before = open;
+        while self.eat(before) {
+            if before == open && self.eat(close) {
+                return Ok(());
+            }
+            read(self)?;
+            if self.eat(close) {
+                return Ok(());
+            }
+            before = b',';
+        }
+        Err(not_an_object())
+    }
+}

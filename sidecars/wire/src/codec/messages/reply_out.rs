@@ -1,0 +1,141 @@
+//! Writes a Messages reply.
+
+use super::request_out;
+use crate::codec::parts::Observer;
+use crate::codec::responder::{Head, Writer, typed_event};
+use crate::codec::{failure, usage};
+use crate::form::{Answer, Finish, Part, Text, Usage};
+use crate::json::{self, ObjectWriter};
+use crate::{Api, Error};
+
+/// Agents drop a thinking block that has no signature, and then the model would lose it.
+const NO_SIGNATURE: &str = "unsigned";
+
+pub struct Messages {
+    head: Head,
+    out: Vec<u8>,
+}
+
+impl Messages {
+    pub fn new(head: Head) -> Self {
+        Self { head, out: Vec::new() }
+    }
+
+    fn delta(&mut self, index: usize, kind: &str, field: &str, piece: &Text) {
+        typed_event(&mut self.out, "content_block_delta", |event| {
+            event
+                .field("index", index)
+                .object("delta", |delta| _ = delta.kind(kind).field(field, piece));
+        });
+    }
+}
+
+impl Observer for Messages {
+    fn opened(&mut self, index: usize, part: &Part) {
+        typed_event(&mut self.out, "content_block_start", |event| {
+            event
+                .field("index", index)
+                .object("content_block", |out| block(out, &self.head, part, ""));
+        });
+    }
+
+    fn grew(&mut self, index: usize, part: &Part, piece: &Text) {
+        match part {
+            Part::Thinking { .. } => self.delta(index, "thinking_delta", "thinking", piece),
+            Part::ToolCall(_) => self.delta(index, "input_json_delta", "partial_json", piece),
+            _ => self.delta(index, "text_delta", "text", piece),
+        }
+    }
+
+    fn closed(&mut self, index: usize, part: &Part, _: bool) {
+        if let Part::Thinking { seal, .. } = part {
+            self.delta(
+                index,
+                "signature_delta",
+                "signature",
+                seal.as_ref().unwrap_or(&NO_SIGNATURE.into()),
+            );
+        }
+        typed_event(&mut self.out, "content_block_stop", |event| _ = event.field("index", index));
+    }
+}
+
+impl Writer for Messages {
+    fn head(&self) -> &Head {
+        &self.head
+    }
+
+    fn out(&mut self) -> &mut Vec<u8> {
+        &mut self.out
+    }
+
+    fn start(&mut self) {
+        typed_event(&mut self.out, "message_start", |event| {
+            event.object("message", |out| {
+                message(out, &self.head, &[]);
+                out.field("stop_reason", ()).field("stop_sequence", ());
+                usage::write(out, Api::Messages, &Usage::default());
+            });
+        });
+    }
+
+    fn keep_alive(&mut self) {
+        typed_event(&mut self.out, "ping", |_| {});
+    }
+
+    fn end(&mut self, answer: &Answer) {
+        typed_event(&mut self.out, "message_delta", |event| {
+            event.object("delta", |delta| stop(delta, answer));
+            usage::write(event, Api::Messages, &answer.usage);
+        });
+        typed_event(&mut self.out, "message_stop", |_| {});
+    }
+
+    fn fail(&mut self, error: &Error) {
+        self.out.extend_from_slice(b"event: error\ndata: ");
+        json::object(&mut self.out, |out| failure::write(out, Api::Messages, error));
+        self.out.extend_from_slice(b"\n\n");
+    }
+
+    fn whole(&self, out: &mut ObjectWriter, answer: &Answer) {
+        message(out, &self.head, &answer.message.parts);
+        stop(out, answer);
+        usage::write(out, Api::Messages, &answer.usage);
+    }
+}
+
+fn message(out: &mut ObjectWriter, head: &Head, parts: &[Part]) {
+    out.field("id", &head.id)
+        .kind("message")
+        .field("role", "assistant")
+        .field("model", &head.model);
+    out.list("content", |content| {
+        parts.iter().for_each(|part| content.object(|out| block(out, head, part, NO_SIGNATURE)));
+    });
+}
+
+fn block(out: &mut ObjectWriter, head: &Head, part: &Part, unsealed: &str) {
+    match part {
+        Part::Text(text) => _ = out.kind("text").field("text", text),
+        Part::Thinking { text, seal } => {
+            out.kind("thinking").field("thinking", text);
+            out.field("signature", seal.as_ref().unwrap_or(&unsealed.into()));
+        }
+        Part::ToolCall(call) => {
+            let name = head.tool(&call.name).map_or(&call.name, |tool| &tool.own_name);
+            request_out::tool_use(out, call, name);
+        }
+        Part::Media(_) => {}
+    }
+}
+
+fn stop(out: &mut ObjectWriter, answer: &Answer) {
+    let (reason, sequence) = match &answer.finish {
+        Finish::Length => ("max_tokens", None),
+        Finish::Filtered => ("refusal", None),
+        _ if answer.message.tool_calls().next().is_some() => ("tool_use", None),
+        Finish::StopSequence(sequence) => ("stop_sequence", Some(sequence)),
+        Finish::Stop => ("end_turn", None),
+    };
+    out.field("stop_reason", reason).field("stop_sequence", sequence);
+}

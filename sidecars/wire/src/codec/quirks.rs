@@ -1,0 +1,121 @@
+//! Where servers of one API differ. A new server is a new row.
+
+use serde::Deserialize;
+
+use crate::Api;
+
+/// The server behind an upstream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    /// What most servers take.
+    #[default]
+    Generic,
+    OpenAi,
+    OpenRouter,
+    Vllm,
+    Sglang,
+    #[serde(rename = "llama.cpp")]
+    LlamaCpp,
+}
+
+pub struct Quirks {
+    /// Chat's field for the most tokens to sample.
+    pub token_limit: &'static str,
+    /// The field of a past Chat message that holds its thinking.
+    pub past_thinking: Option<&'static str>,
+    pub thinking_switch: ThinkingSwitch,
+    /// Whether a Chat stream has usage only if `stream_options` asks.
+    pub ask_for_usage: bool,
+    pub prefill: Prefill,
+    pub max_call_id: Option<usize>,
+    /// Fields that it reads beyond its API's own.
+    pub extensions: &'static [&'static str],
+}
+
+/// How Chat is told whether and how hard to think.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ThinkingSwitch {
+    /// `reasoning_effort`.
+    Effort,
+    /// That, and `chat_template_kwargs.enable_thinking`.
+    Template,
+    /// A `reasoning` object.
+    Object,
+}
+
+/// What Chat does when the last message is the assistant's.
+#[derive(Clone, Copy)]
+pub enum Prefill {
+    Continues,
+    ContinuesIfAsked,
+    StartsAnew,
+    Unknown,
+}
+
+const SAMPLERS: &[&str] = &["top_k", "min_p", "repetition_penalty", "chat_template_kwargs"];
+
+const GENERIC: Quirks = Quirks {
+    token_limit: "max_tokens",
+    past_thinking: Some("reasoning_content"),
+    thinking_switch: ThinkingSwitch::Effort,
+    ask_for_usage: true,
+    prefill: Prefill::Unknown,
+    max_call_id: None,
+    extensions: SAMPLERS,
+};
+
+const SGLANG: Quirks = Quirks {
+    thinking_switch: ThinkingSwitch::Template,
+    prefill: Prefill::ContinuesIfAsked,
+    ..GENERIC
+};
+
+impl Engine {
+    pub(super) fn quirks(self) -> &'static Quirks {
+        match self {
+            Self::Generic => &GENERIC,
+            Self::OpenAi => &Quirks {
+                token_limit: "max_completion_tokens",
+                past_thinking: None,
+                prefill: Prefill::StartsAnew,
+                max_call_id: Some(40),
+                extensions: &[],
+                ..GENERIC
+            },
+            Self::OpenRouter => &Quirks {
+                past_thinking: Some("reasoning"),
+                thinking_switch: ThinkingSwitch::Object,
+                ask_for_usage: false,
+                prefill: Prefill::Continues,
+                extensions: &["top_k", "min_p", "repetition_penalty", "provider"],
+                ..GENERIC
+            },
+            Self::Vllm => &Quirks { past_thinking: Some("reasoning"), ..SGLANG },
+            Self::Sglang => &SGLANG,
+            Self::LlamaCpp => &Quirks { prefill: Prefill::Continues, ..SGLANG },
+        }
+    }
+
+    /// The hosted service at `host`, if it is one with quirks.
+    pub fn at_host(host: &str) -> Option<Self> {
+        let hosts = [("api.openai.com", Self::OpenAi), ("openrouter.ai", Self::OpenRouter)];
+        hosts
+            .into_iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(host))
+            .map(|(_, engine)| engine)
+    }
+}
+
+impl Quirks {
+    /// Whether a field that the form has no place for can go along as it is.
+    pub fn takes(&self, api: Api, field: &str) -> bool {
+        match api {
+            Api::Messages => field == "top_k",
+            Api::Chat if ["seed", "frequency_penalty", "presence_penalty"].contains(&field) => true,
+            Api::Chat | Api::Responses => {
+                self.extensions.contains(&field) || ["user", "prompt_cache_key"].contains(&field)
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! OpenAI Responses.
+
+pub mod reply_in;
+pub mod reply_out;
+pub mod request_in;
+pub mod request_out;
+mod typed_tools;

@@ -1,0 +1,202 @@
+//! Puts an upstream's deltas into parts that do not overlap.
+//!
+//! Servers interleave the arguments of parallel calls, number every call 0, leave out ids, repeat
+//! names or send them in pieces. The call at the head streams live. What belongs behind it is held
+//! only until its arguments are whole.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use super::mint_id;
+use crate::form::{Event, Text, Tool};
+use crate::json::{Invalid, Parsed};
+
+/// A piece of a tool call. What it does not say is empty.
+#[derive(Default)]
+pub struct CallDelta {
+    pub index: Option<u64>,
+    pub id: Text,
+    pub name: Text,
+    pub arguments: Text,
+}
+
+#[derive(Default)]
+pub struct Sequencer {
+    /// The events that are ready.
+    pub ready: VecDeque<Event>,
+    tools: Vec<Arc<Tool>>,
+    calls: Vec<Pending>,
+    /// The first call that is not closed.
+    head: usize,
+    /// Text and thinking that came while a call was open.
+    held: Vec<Event>,
+    latest_by_index: HashMap<u64, usize>,
+    by_id: HashMap<Vec<u8>, usize>,
+    given_ids: HashSet<Vec<u8>>,
+    /// The first half of a character that JavaScript cut in two.
+    open_surrogate: Option<Text>,
+}
+
+#[derive(Default)]
+struct Pending {
+    index: Option<u64>,
+    id: Text,
+    name: Text,
+    announced: bool,
+    unsent: Vec<Text>,
+    nesting: Nesting,
+}
+
+/// Follows JSON far enough to tell when its outermost bracket closes.
+#[derive(Default)]
+struct Nesting {
+    depth: usize,
+    in_string: bool,
+    escaped: bool,
+    whole: bool,
+}
+
+impl Nesting {
+    fn follow(&mut self, piece: &Text) {
+        for byte in piece.to_str().bytes() {
+            match byte {
+                _ if self.escaped => self.escaped = false,
+                b'\\' => self.escaped = true,
+                b'"' => self.in_string = !self.in_string,
+                _ if self.in_string => {}
+                b'{' | b'[' => self.depth += 1,
+                b'}' | b']' => {
+                    self.depth = self.depth.saturating_sub(1);
+                    self.whole |= self.depth == 0;
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Sequencer {
+    pub fn new(tools: Vec<Arc<Tool>>) -> Self {
+        Self { tools, ..Self::default() }
+    }
+
+    /// Takes text, thinking or a seal.
+    pub fn say(&mut self, event: Event) {
+        if matches!(&event, Event::Text(text) | Event::Thinking(text) if text.is_empty()) {
+            return;
+        }
+        if self.head == self.calls.len() {
+            return self.emit(event);
+        }
+        self.held.push(event);
+        self.advance(false);
+    }
+
+    pub fn call(&mut self, delta: CallDelta) -> Parsed<()> {
+        let at = self.continued_by(&delta).unwrap_or_else(|| {
+            self.calls.push(Pending { index: delta.index, ..Pending::default() });
+            self.calls.len() - 1
+        });
+        self.latest_by_index.extend(delta.index.map(|index| (index, at)));
+        let call = &mut self.calls[at];
+        if call.id.is_empty() && !delta.id.is_empty() {
+            self.by_id.insert(delta.id.escaped().into(), at);
+            call.id = delta.id;
+        }
+        if !call.announced && call.name != delta.name {
+            call.name = Text::join([&call.name, &delta.name], "");
+        }
+        if at < self.head {
+            let more = !delta.arguments.to_str().trim().is_empty();
+            return if more {
+                Err(Invalid("a tool call went on after its arguments ended".into()))
+            } else {
+                Ok(())
+            };
+        }
+        if !delta.arguments.is_empty() {
+            call.nesting.follow(&delta.arguments);
+            call.unsent.push(delta.arguments);
+        }
+        self.advance(false);
+        Ok(())
+    }
+
+    /// The call that `delta` is a further piece of.
+    fn continued_by(&self, delta: &CallDelta) -> Option<usize> {
+        let same_id = self.by_id.get(delta.id.escaped()).copied();
+        let same_id =
+            same_id.filter(|&at| delta.index.is_none_or(|_| self.calls[at].index == delta.index));
+        let at = same_id.or_else(|| match delta.index {
+            Some(index) => self.latest_by_index.get(&index).copied(),
+            None => self.calls.len().checked_sub(1),
+        })?;
+        let call = &self.calls[at];
+        let another_id = same_id.is_none() && !delta.id.is_empty() && !call.id.is_empty();
+        let starts_over =
+            call.nesting.whole && (!delta.arguments.is_empty() || delta.name != call.name);
+        let is_new = !delta.name.is_empty() && !call.name.is_empty() && (another_id || starts_over);
+        (!is_new).then_some(at)
+    }
+
+    /// Whether a call's arguments have begun and not ended.
+    pub fn is_inside_a_call(&self) -> bool {
+        self.calls[self.head..].iter().any(|call| call.nesting.depth > 0)
+    }
+
+    /// Lets go of all that is held.
+    pub fn finish(&mut self) -> Parsed<()> {
+        // Some servers end with a call that is all empty fields.
+        let is_filler = |call: &Pending| call.name.is_empty() && call.unsent.is_empty();
+        let open = self.calls.split_off(self.head);
+        self.calls.extend(open.into_iter().filter(|call| !is_filler(call)));
+        if self.calls.iter().any(|call| call.name.is_empty()) {
+            return Err(Invalid("a tool call has no name".into()));
+        }
+        self.advance(true);
+        Ok(())
+    }
+
+    fn advance(&mut self, ended: bool) {
+        while let Some(call) = self.calls.get_mut(self.head) {
+            if !call.announced {
+                let may_grow = |tool: &Arc<Tool>| {
+                    tool.name
+                        .escaped()
+                        .strip_prefix(call.name.escaped())
+                        .is_some_and(|rest| !rest.is_empty())
+                };
+                let named = !call.unsent.is_empty()
+                    || (!call.id.is_empty() && !self.tools.iter().any(may_grow));
+                if call.name.is_empty() || !(named || ended) {
+                    return;
+                }
+                call.announced = true;
+                let usable = !call.id.is_empty() && self.given_ids.insert(call.id.escaped().into());
+                let id = if usable { call.id.clone() } else { mint_id("call_") };
+                self.ready.push_back(Event::ToolCall { id, name: call.name.clone() });
+            }
+            let whole = call.nesting.whole;
+            for piece in std::mem::take(&mut call.unsent) {
+                self.emit(Event::Arguments(piece));
+            }
+            let awaited = self.head + 1 < self.calls.len() || !self.held.is_empty();
+            if !(ended || whole && awaited) {
+                return;
+            }
+            self.head += 1;
+        }
+        std::mem::take(&mut self.held).into_iter().for_each(|event| self.emit(event));
+    }
+
+    /// Strict readers, Codex among them, refuse an event that holds half a character.
+    fn emit(&mut self, mut event: Event) {
+        if let Event::Text(piece) | Event::Thinking(piece) | Event::Arguments(piece) = &mut event {
+            if let Some(first_half) = self.open_surrogate.take() {
+                *piece = Text::join([&first_half, &*piece], "");
+            }
+            self.open_surrogate = piece.split_off_open_surrogate();
+        }
+        self.ready.push_back(event);
+    }
+}

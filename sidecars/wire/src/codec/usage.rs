@@ -1,0 +1,150 @@
+//! Token usage, as each API counts it.
+
+use bytes::Bytes;
+use memchr::memmem;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::form::Usage;
+use crate::json::{Doc, Node, Object, ObjectWriter};
+use crate::{Api, sse};
+
+/// The usage that a reply states, whole or cut short. Only the events that name it are parsed.
+///
+/// Completions and embeddings count as Chat does.
+pub fn usage_of(api: Api, body: &[u8], streamed: bool) -> Option<Usage> {
+    let mut tally = Tally::default();
+    if !streamed {
+        tally.find(body);
+    } else if api == Api::Messages {
+        // The input is counted in the first event, and the output in the last.
+        for at in memmem::find_iter(body, b"\"usage\"") {
+            tally.find_in_event(body, at);
+        }
+    } else {
+        memmem::rfind_iter(body, b"_tokens\"").find(|&at| tally.find_in_event(body, at));
+    }
+    tally.seen.then(|| tally.usage(api))
+}
+
+/// The counts so far. A later statement of one replaces the earlier.
+#[derive(Default)]
+pub struct Tally {
+    seen: bool,
+    input: u64,
+    output: u64,
+    cache_read: u64,
+    cache_written: u64,
+    reasoning: u64,
+}
+
+/// The places where a body or an event can hold usage.
+#[derive(Deserialize)]
+struct Holder<'a> {
+    #[serde(borrow)]
+    usage: Option<&'a RawValue>,
+    #[serde(alias = "response")]
+    message: Option<Box<Holder<'a>>>,
+}
+
+impl Tally {
+    fn find_in_event(&mut self, stream: &[u8], at: usize) -> bool {
+        let start = sse::end_of_last_event(&stream[..at]).unwrap_or(0);
+        sse::events(&stream[start..]).next().is_some_and(|event| self.find(&event.data))
+    }
+
+    fn find(&mut self, json: &[u8]) -> bool {
+        let holder = serde_json::from_slice::<Holder>(json).ok();
+        let Some(usage) = holder.and_then(|outer| outer.usage.or(outer.message?.usage)) else {
+            return false;
+        };
+        self.add(Some(
+            Doc::named(Bytes::copy_from_slice(usage.get().as_bytes()), String::new()).root(),
+        ));
+        true
+    }
+
+    /// Takes any API's `usage` object, since their names do not clash.
+    pub fn add(&mut self, usage: Option<Node>) {
+        let Some(usage) = usage.and_then(|usage| usage.object().ok()) else { return };
+        self.seen = true;
+        let update = |count: &mut u64, paths: &[&str]| {
+            *count = paths.iter().find_map(|path| count_at(&usage, path)).unwrap_or(*count);
+        };
+        update(&mut self.input, &["prompt_tokens", "input_tokens"]);
+        update(&mut self.output, &["completion_tokens", "output_tokens"]);
+        update(&mut self.cache_written, &["cache_creation_input_tokens"]);
+        update(
+            &mut self.cache_read,
+            &[
+                "prompt_tokens_details.cached_tokens",
+                "input_tokens_details.cached_tokens",
+                "cache_read_input_tokens",
+                "prompt_cache_hit_tokens",
+            ],
+        );
+        update(
+            &mut self.reasoning,
+            &[
+                "completion_tokens_details.reasoning_tokens",
+                "output_tokens_details.reasoning_tokens",
+                "output_tokens_details.thinking_tokens",
+                "reasoning_tokens",
+            ],
+        );
+    }
+
+    pub fn usage(&self, api: Api) -> Usage {
+        // Messages alone leaves the cached tokens out of the input.
+        let apart = if api == Api::Messages {
+            self.cache_read.saturating_add(self.cache_written)
+        } else {
+            0
+        };
+        Usage {
+            input_tokens: self.input.saturating_add(apart),
+            output_tokens: self.output,
+            cached_tokens: self.cache_read,
+            reasoning_tokens: self.reasoning,
+        }
+    }
+}
+
+/// A zero counts as unstated: some servers repeat the object with zeros in later events.
+fn count_at(usage: &Object, path: &str) -> Option<u64> {
+    match path.split_once('.') {
+        Some((details, name)) => count_at(&usage.get(details)?.object().ok()?, name),
+        None => usage.filled(path)?.count().ok(),
+    }
+}
+
+pub fn write(out: &mut ObjectWriter, api: Api, usage: &Usage) {
+    out.object("usage", |out| {
+        let [input, input_details, output, output_details] = match api {
+            Api::Chat => [
+                "prompt_tokens",
+                "prompt_tokens_details",
+                "completion_tokens",
+                "completion_tokens_details",
+            ],
+            Api::Responses => {
+                ["input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details"]
+            }
+            Api::Messages => {
+                out.field("input_tokens", usage.input_tokens.saturating_sub(usage.cached_tokens));
+                out.field("cache_creation_input_tokens", 0_u64);
+                out.field("cache_read_input_tokens", usage.cached_tokens);
+                out.field("output_tokens", usage.output_tokens);
+                return;
+            }
+        };
+        out.field(input, usage.input_tokens).field(output, usage.output_tokens);
+        out.field("total_tokens", usage.total());
+        out.object(input_details, |details| {
+            details.field("cached_tokens", usage.cached_tokens).field("cache_write_tokens", 0_u64);
+        });
+        out.object(output_details, |details| {
+            _ = details.field("reasoning_tokens", usage.reasoning_tokens)
+        });
+    });
+}
