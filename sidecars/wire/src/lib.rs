@@ -1,6 +1,7 @@
 //! What the gateway and every sidecar share: the shape of a hop, and the model APIs.
 
 mod api;
+pub mod aside;
 pub mod body;
 mod call;
 mod codec;

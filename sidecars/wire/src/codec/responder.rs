@@ -15,7 +15,7 @@ use super::stored::Keeper;
 use super::{CONTEXT_OVERFLOW, chat, failure, messages, mint_id, responses};
 use crate::form::{Answer, Conversation, Event, Text, Tool};
 use crate::json::{self, ObjectWriter};
-use crate::{Api, Error, Response, body, sse};
+use crate::{Api, Error, Response, aside, body, sse};
 
 /// A stream that has been silent for this long, or at most twice as long, gets a keep-alive.
 pub const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -136,11 +136,7 @@ impl Responder {
     fn whole(&mut self, answer: &Answer) -> Response {
         self.keep(answer);
         let json = json::built(|out| self.writer.whole(out, answer));
-        let mut response = Response::new(body::full(json.into_bytes()));
-        response
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        response
+        aside::json_response(json.into_bytes())
     }
 
     fn keep(&mut self, answer: &Answer) {

@@ -1,0 +1,62 @@
+//! A model that needs no key, GPU or network. It speaks Chat, Messages and Responses.
+
+mod decide;
+mod example;
+mod pace;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use rollway_wire::{Api, Call, Error, Handler, Hop, Mode, Reply, Request, Response, aside, form};
+use serde::Deserialize;
+use serde_json::json;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The pause before each token of a reply.
+    pub token_gap_ms: u64,
+}
+
+pub fn new(config: Config) -> Result<Hop, Infallible> {
+    Ok(Hop::new(Mock { token_gap: Duration::from_millis(config.token_gap_ms) }))
+}
+
+struct Mock {
+    token_gap: Duration,
+}
+
+impl Handler for Mock {
+    fn handle(self: Arc<Self>, request: Request) -> Reply {
+        if let Some(call) = Call::of(&request) {
+            call.remarks().mode = Some(Mode::Mock);
+        }
+        Box::pin(async move {
+            let path = request.uri().path();
+            match (request.method(), path, Api::of_path(path)) {
+                (&Method::POST, _, Some(api)) => self.reply(api, &request).await,
+                (&Method::POST, aside::COUNT_TOKENS, _) => Ok(aside::token_count(
+                    form::decode(Api::Messages, &request)?.estimated_tokens(),
+                )),
+                (&Method::GET, aside::MODELS, _) => {
+                    Ok(aside::model_list(vec![json!({"id": "mock"})]))
+                }
+                (&Method::GET, "/health", _) => Ok(aside::json_response("{}")),
+                (method, ..) => {
+                    let message = format!("the mock does not serve {method} {path}");
+                    Err(Error::new(StatusCode::NOT_FOUND, "not_found", message))
+                }
+            }
+        })
+    }
+}
+
+impl Mock {
+    async fn reply(&self, api: Api, request: &Request) -> Result<Response, Error> {
+        let (conversation, responder) = form::accept(api, request)?;
+        let events = pace::tokens(decide::reply(&conversation), &conversation);
+        Ok(responder.respond(pace::spaced(events, self.token_gap)).await)
+    }
+}
