@@ -24,21 +24,23 @@ pub struct Conversation {
     pub calls: Vec<Call>,
     client: Client,
     shape: Shape,
-    rng: Rng,
+    /// The user's messages still to send, written before the clock starts.
+    questions: Vec<Bytes>,
     /// What the next request starts with.
     history: Vec<Bytes>,
 }
 
 impl Conversation {
-    pub fn new(session: String, client: Client, shape: Shape, system: &str, rng: Rng) -> Self {
+    pub fn new(session: String, client: Client, shape: Shape, system: &str, rng: &mut Rng) -> Self {
+        let mut question = || shape.api.message("user", &text::code(rng, shape.turn_bytes)).into();
+        let questions = (0..shape.turns).map(|_| question()).collect();
         let history = vec![shape.api.opening(system).into()];
-        Self { session, calls: Vec::new(), client, shape, rng, history }
+        Self { session, calls: Vec::new(), client, shape, questions, history }
     }
 
     pub async fn talk(&mut self, turns: usize, replies: &Replies) -> Result<()> {
-        let Shape { api, streamed, turn_bytes, keeps_history, .. } = self.shape;
-        for _ in 0..turns {
-            let question = Bytes::from(api.message("user", &text::code(&mut self.rng, turn_bytes)));
+        let Shape { api, streamed, keeps_history, .. } = self.shape;
+        for question in self.questions.drain(..turns) {
             let mut request = self.history.clone();
             request.extend([question.clone(), api.closing(streamed).into()]);
             let body = request.concat().into();

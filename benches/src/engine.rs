@@ -106,7 +106,7 @@ impl Player {
         Ok(response?)
     }
 
-    /// One HTTP chunk for each event. The first event and those after the last token wait for nothing.
+    /// One HTTP chunk for each event. Only those that carry a token are paced.
     fn stream(&self, reply: usize) -> Body {
         let Shape { token_gap, reply_tokens, .. } = self.shape;
         let start = Instant::now();

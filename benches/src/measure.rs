@@ -165,14 +165,9 @@ impl Bench {
             let session = format!("session-{}", self.past.len() + number);
             let (endpoint, tunnel) = self.contender.open(&session).await?;
             self.tunnels.extend(tunnel);
-            let (client, rng) = (endpoint.connect().await?, self.rng.fork());
-            self.conversations.push(Conversation::new(
-                session,
-                client,
-                self.shape,
-                &self.system,
-                rng,
-            ));
+            let client = endpoint.connect().await?;
+            let agent = Conversation::new(session, client, self.shape, &self.system, &mut self.rng);
+            self.conversations.push(agent);
         }
         // What opening and closing sessions deferred is no part of a call.
         tokio::time::sleep(TAIL).await;

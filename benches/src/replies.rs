@@ -77,7 +77,8 @@ impl Vocabulary {
 }
 
 fn envelope(id: &str, object: &str, choice: Value) -> Value {
-    json!({"id": id, "object": object, "created": 1_790_000_000, "model": MODEL, "choices": [choice]})
+    let created = 1_790_000_000;
+    json!({"id": id, "object": object, "created": created, "model": MODEL, "choices": [choice]})
 }
 
 fn usage(written: usize) -> Value {
