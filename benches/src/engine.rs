@@ -1,11 +1,11 @@
-//! The mock engine. It reads a request to its end, without parsing it, and plays a prepared reply.
+//! The mock engine. It reads a request to its end, parses none of it, and plays a prepared reply.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{Request, Response, StatusCode, header};
@@ -15,6 +15,7 @@ use hyper::body::{Frame, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use memchr::{memchr, memmem};
 use serde_json::json;
 use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
@@ -77,21 +78,24 @@ impl Engine {
 
 impl Player {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
-        let (head, mut body) = request.into_parts();
-        while body.frame().await.transpose()?.is_some() {}
+        let (head, body) = request.into_parts();
+        let body = body.collect().await?;
         let json = Response::builder().header(header::CONTENT_TYPE, "application/json");
         let whole = |bytes: Bytes| Full::new(bytes).boxed_unsync();
         let response = match head.uri.path() {
             "/v1/chat/completions" | "/v1/completions" => {
                 let call = self.calls.fetch_add(1, Ordering::Relaxed);
-                let reply = call % self.replies.bodies.len();
+                let mut reply = self.replies.bodies[call % self.replies.bodies.len()].clone();
+                if head.uri.path() == "/v1/completions" {
+                    reply[0] = echo_prompt(&reply[0], &body.to_bytes()).context("no prompt ids")?;
+                }
                 if self.shape.streamed {
                     let events = self.stream(reply);
                     Response::builder()
                         .header(header::CONTENT_TYPE, "text/event-stream")
                         .body(events)
                 } else {
-                    json.body(whole(self.replies.bodies[reply][0].clone()))
+                    json.body(whole(reply.remove(0)))
                 }
             }
             "/health" => json.body(whole("{}".into())),
@@ -107,10 +111,10 @@ impl Player {
     }
 
     /// One HTTP chunk for each event. Only those that carry a token are paced.
-    fn stream(&self, reply: usize) -> Body {
+    fn stream(&self, reply: Vec<Bytes>) -> Body {
         let Shape { token_gap, reply_tokens, .. } = self.shape;
         let start = Instant::now();
-        let events = stream::iter(self.replies.bodies[reply].clone()).enumerate();
+        let events = stream::iter(reply).enumerate();
         let frames = events.then(move |(position, event)| async move {
             if !token_gap.is_zero() && (1..=reply_tokens).contains(&position) {
                 sleep_until(start + token_gap * position as u32).await;
@@ -119,4 +123,12 @@ impl Player {
         });
         StreamBody::new(frames).boxed_unsync()
     }
+}
+
+/// vLLM repeats the prompt's ids in its first event, and a gateway has to read past them.
+fn echo_prompt(event: &[u8], request: &[u8]) -> Option<Bytes> {
+    let value_at = |json: &[u8], key: &[u8]| Some(memmem::find(json, key)? + key.len());
+    let ids = &request[value_at(request, b"\"prompt\":")?..];
+    let (before, after) = event.split_at(value_at(event, b"\"prompt_token_ids\":")?);
+    Some([before, &ids[..=memchr(b']', ids)?], after.strip_prefix(b"null")?].concat().into())
 }
