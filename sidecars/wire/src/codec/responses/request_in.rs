@@ -3,6 +3,7 @@
 use super::typed_tools;
 use crate::codec::names::{self, Issuer};
 use crate::codec::piece::{self, Grammar, Piece, Section, push_text};
+use crate::codec::shared_out;
 use crate::form::{Conversation, Part, Role, Text, Tool, ToolCall};
 use crate::json::{Node, Object, Parsed};
 
@@ -35,7 +36,9 @@ fn item(node: Node, piece: &mut Piece) -> Parsed<()> {
         return Ok(());
     }
     let item = node.object()?;
-    if let Some(call) = tool_call(&item)? {
+    if let Some(mut call) = tool_call(&item)? {
+        // Engines parse past arguments, so one slip of the model's would fail every later turn.
+        call.arguments = shared_out::arguments_object(&call.arguments).to_text();
         piece.say(Role::Assistant, vec![Part::ToolCall(call)]);
         return Ok(());
     }

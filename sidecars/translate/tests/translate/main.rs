@@ -1,0 +1,10 @@
+//! translate between a caller and an upstream that the tests play. Their JSON is read with
+//! serde_json alone, so that no codec is checked by itself.
+
+mod errors;
+mod golden;
+mod harness;
+mod properties;
+mod requests;
+mod sessions;
+mod streams;

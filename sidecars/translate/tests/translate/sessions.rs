@@ -1,0 +1,86 @@
+//! `previous_response_id`, answered from the session's notes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rollway_wire::Api::Responses;
+use rollway_wire::{Call, Fields, Memory, Note, Session};
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+#[derive(Default)]
+struct Stored {
+    notes: Mutex<Vec<Note>>,
+    set: Fields,
+    memory: Memory,
+}
+
+impl Session for Stored {
+    fn id(&self) -> &str {
+        "session"
+    }
+
+    fn set(&self) -> &Fields {
+        &self.set
+    }
+
+    fn notes(&self, topic: &str, skip: usize) -> Vec<Bytes> {
+        let notes = self.notes.lock();
+        notes.iter().filter(|note| note.topic == topic).skip(skip).map(|note| note.data.clone()).collect()
+    }
+
+    fn memory(&self) -> &Memory {
+        &self.memory
+    }
+}
+
+async fn ask(rig: &Rig, session: &Arc<Stored>, body: Value) -> Got {
+    let call = Call::new("request".into(), session.clone());
+    let mut request = post(Responses.path(), body);
+    request.extensions_mut().insert(call.clone());
+    let got = rig.send(request).await;
+    session.notes.lock().append(&mut call.remarks().notes);
+    got
+}
+
+fn contents(request: Value) -> Vec<Value> {
+    request["messages"].as_array().unwrap().iter().map(|one| one["content"].clone()).collect()
+}
+
+#[tokio::test]
+async fn a_chain_outlives_a_restart_and_can_branch_and_takes_new_instructions() {
+    let (rig, session) = (Rig::chat(says_ok), Arc::default());
+    let first = ask(&rig, &session, json!({"instructions": "old", "input": "one"})).await.json();
+    let second = json!({"previous_response_id": first["id"], "input": "two", "stream": true});
+    let second = ask(&rig, &session, second).await.last_event()["response"].take();
+
+    let restarted = Arc::new(Stored { notes: session.notes.lock().clone().into(), ..Stored::default() });
+    ask(&rig, &restarted, json!({"previous_response_id": second["id"], "instructions": "new", "input": "three"})).await;
+    assert_eq!(contents(rig.sent()), ["new", "one", "ok", "two", "ok", "three"]);
+    ask(&rig, &restarted, json!({"previous_response_id": first["id"], "input": "other"})).await;
+    assert_eq!(contents(rig.sent()), ["one", "ok", "other"]);
+}
+
+#[tokio::test]
+async fn only_its_own_session_finds_a_response_and_only_if_it_was_stored() {
+    let (rig, session) = (Rig::chat(says_ok), Arc::default());
+    for (store, asker) in [(false, &session), (true, &Arc::default())] {
+        let id = ask(&rig, &session, json!({"input": "one", "store": store})).await.json()["id"].take();
+        let got = ask(&rig, asker, json!({"previous_response_id": id, "input": "two"})).await;
+        assert_eq!(got.headers["x-rollway-error"], "previous_response_not_found");
+    }
+}
+
+#[tokio::test]
+async fn a_history_that_is_sent_again_is_stored_once() {
+    let (rig, session) = (Rig::chat(says_ok), Arc::<Stored>::default());
+    let mut input = Vec::new();
+    for turn in 0..20 {
+        input.push(json!({"role": "user", "content": format!("{turn}{}", "x".repeat(1000))}));
+        input.push(ask(&rig, &session, json!({"input": input})).await.json()["output"][0].take());
+    }
+    let stored: usize = session.notes.lock().iter().map(|note| note.data.len()).sum();
+    assert!((20_000..30_000).contains(&stored), "{stored}");
+}
