@@ -7,7 +7,8 @@ use rollway_wire::{Api, Error, body};
 use serde_json::{Value, json};
 
 async fn send(config: Value, method: &str, path: &str, request: Value) -> (u16, String) {
-    let request = http::Request::builder().method(method).uri(path).body(request.to_string().into());
+    let request =
+        http::Request::builder().method(method).uri(path).body(request.to_string().into());
     let mock = rollway_mock::new(serde_json::from_value::<Config>(config).unwrap()).unwrap();
     let response = mock.send(request.unwrap()).await.unwrap_or_else(Error::into_response);
     let status = response.status().as_u16();
@@ -24,7 +25,10 @@ async fn it_calls_the_first_tool_and_then_quotes_the_result() {
     let schema = json!({"properties": properties, "required": ["unit", "days"], "$defs": {"day": {"type": "integer"}}});
     let mut request = json!({"messages": [{"role": "user", "content": "Weather?"}], "tools": [{"name": "look", "input_schema": schema}]});
     let call = ask(Api::Messages, request.clone()).await["content"][0].take();
-    assert_eq!((&call["name"], &call["input"]), (&json!("look"), &json!({"unit": "C", "days": [1]})));
+    assert_eq!(
+        (&call["name"], &call["input"]),
+        (&json!("look"), &json!({"unit": "C", "days": [1]}))
+    );
 
     request["messages"].as_array_mut().unwrap().extend([
         json!({"role": "assistant", "content": [call]}),
@@ -38,7 +42,9 @@ async fn it_calls_the_first_tool_and_then_quotes_the_result() {
 async fn it_quotes_the_user_up_to_the_token_limit() {
     let reply = ask(Api::Responses, json!({"input": "hi there"})).await;
     assert_eq!(reply["output"][0]["content"][0]["text"], "You said: hi there");
-    let reply = ask(Api::Chat, json!({"messages": [{"role": "user", "content": "hi"}], "max_tokens": 2})).await;
+    let reply =
+        ask(Api::Chat, json!({"messages": [{"role": "user", "content": "hi"}], "max_tokens": 2}))
+            .await;
     let choice = &reply["choices"][0];
     assert_eq!([&choice["message"]["content"], &choice["finish_reason"]], ["You said: ", "length"]);
 }
@@ -48,7 +54,10 @@ async fn it_waits_before_each_token() {
     let start = tokio::time::Instant::now();
     let request = json!({"messages": [{"role": "user", "content": "hi"}], "stream": true});
     let (_, stream) = send(json!({"token_gap_ms": 100}), "POST", Api::Chat.path(), request).await;
-    assert_eq!((stream.matches("\"content\"").count(), start.elapsed()), (3, Duration::from_millis(300)));
+    assert_eq!(
+        (stream.matches("\"content\"").count(), start.elapsed()),
+        (3, Duration::from_millis(300))
+    );
 }
 
 #[tokio::test]

@@ -33,7 +33,8 @@ struct Probe<'a> {
 
 #[derive(Deserialize)]
 struct Chunk {
-    choices: Vec<Choice>,
+    /// A chunk that only states usage may have none.
+    choices: Option<Vec<Choice>>,
 }
 
 #[derive(Deserialize)]
@@ -73,7 +74,9 @@ impl StreamWatch {
         }
         let mut finished = std::collections::HashMap::new();
         for event in sse::events(stream) {
-            for choice in serde_json::from_slice::<Chunk>(&event.data).ok()?.choices {
+            for choice in
+                serde_json::from_slice::<Chunk>(&event.data).ok()?.choices.unwrap_or_default()
+            {
                 *finished.entry(choice.index).or_insert(false) |=
                     choice.finish_reason.is_some_and(|reason| !reason.is_empty());
             }

@@ -21,10 +21,12 @@ fn cuts() -> impl Strategy<Value = Vec<Index>> {
 /// The batches that a framer makes of `stream` when it comes in packets.
 fn batches(stream: &str, cuts: &[Index]) -> Vec<Bytes> {
     let stream = Bytes::from(stream.to_owned());
-    let mut ends: Vec<_> = cuts.iter().map(|cut| cut.index(stream.len() + 1)).chain([0, stream.len()]).collect();
+    let mut ends: Vec<_> =
+        cuts.iter().map(|cut| cut.index(stream.len() + 1)).chain([0, stream.len()]).collect();
     ends.sort();
     let mut framer = sse::Framer::default();
-    let mut batches: Vec<_> = ends.windows(2).map(|at| framer.push(stream.slice(at[0]..at[1])).unwrap()).collect();
+    let mut batches: Vec<_> =
+        ends.windows(2).map(|at| framer.push(stream.slice(at[0]..at[1])).unwrap()).collect();
     batches.push(framer.finish());
     batches
 }
@@ -35,12 +37,17 @@ const ENDINGS: [(Api, &str, Ending); 7] = [
     (Api::Chat, "data: {\"error\":{}}\n\ndata: [DONE]", Ending::Failed),
     (Api::Messages, "event: message_stop\ndata: {\"type\":\"message_stop\"}", Ending::Complete),
     (Api::Messages, "event: error\ndata: overloaded", Ending::Failed),
-    (Api::Responses, "data: {\"type\":\"response.completed\",\"response\":{\"error\":null}}", Ending::Complete),
+    (
+        Api::Responses,
+        "data: {\"type\":\"response.completed\",\"response\":{\"error\":null}}",
+        Ending::Complete,
+    ),
     (Api::Responses, "data: {\"type\":\"response.incomplete\"}", Ending::Complete),
     (Api::Responses, "data: {\"type\":\"response.failed\"}", Ending::Failed),
 ];
 /// An event that only mentions them.
-const DECOY: &str = "data: {\"error\":null,\"delta\":\"[DONE] message_stop response.completed \\\"error\\\"\"}\n\n";
+const DECOY: &str =
+    "data: {\"error\":null,\"delta\":\"[DONE] message_stop response.completed \\\"error\\\"\"}\n\n";
 
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
@@ -100,10 +107,17 @@ proptest! {
 
 #[test]
 fn a_chat_stream_without_done_is_complete_only_if_each_choice_finished() {
-    let chunk = |index, reason: Option<&str>| format!("data: {}\n\n", json!({"choices": [{"index": index, "finish_reason": reason}]}));
-    let at_close = |stream: String| StreamWatch::of_path(Api::Chat.path()).unwrap().at_close(stream.as_bytes());
+    let chunk = |index, reason: Option<&str>| {
+        format!("data: {}\n\n", json!({"choices": [{"index": index, "finish_reason": reason}]}))
+    };
+    let at_close = |stream: String| {
+        StreamWatch::of_path(Api::Chat.path()).unwrap().at_close(stream.as_bytes())
+    };
     assert_eq!(at_close(chunk(0, None) + &chunk(0, Some("stop"))), Some(Ending::Complete));
-    assert_eq!(at_close(chunk(0, Some("stop")) + "data: {\"usage\":{}}\n\n"), Some(Ending::Complete));
+    assert_eq!(
+        at_close(chunk(0, Some("stop")) + "data: {\"usage\":{}}\n\n"),
+        Some(Ending::Complete)
+    );
     assert_eq!(at_close(chunk(1, None) + &chunk(0, Some("stop"))), None);
     assert_eq!(at_close(String::new()), None);
 }
@@ -114,13 +128,24 @@ fn only_the_pieces_that_changed_are_read_again() {
         let message = |at| json!({"role": "user", "content": [{"type": "text", "text": "t", "cache_control": (at == marked).then_some(1)}]});
         let system = [billing, "rules"].map(|text| json!({"type": "text", "text": text}));
         let messages: Vec<_> = (0..=marked).map(message).collect();
-        Bytes::from(json!({"system": system, "messages": messages, "tools": [{"name": "f"}]}).to_string())
+        Bytes::from(
+            json!({"system": system, "messages": messages, "tools": [{"name": "f"}]}).to_string(),
+        )
     };
     let mut decoder = Decoder::default();
-    let first = decoder.decode(Api::Messages, &request("x-anthropic-billing-header: 1", 2)).unwrap();
-    decoder.decode(Api::Messages, &Bytes::from(r#"{"messages":[{"role":"user","content":"aside"}]}"#)).unwrap();
-    let second = decoder.decode(Api::Messages, &request("x-anthropic-billing-header: 2", 3)).unwrap();
-    let shared: Vec<_> = first.messages.iter().zip(&second.messages).map(|(one, other)| Arc::ptr_eq(one, other)).collect();
+    let first =
+        decoder.decode(Api::Messages, &request("x-anthropic-billing-header: 1", 2)).unwrap();
+    decoder
+        .decode(Api::Messages, &Bytes::from(r#"{"messages":[{"role":"user","content":"aside"}]}"#))
+        .unwrap();
+    let second =
+        decoder.decode(Api::Messages, &request("x-anthropic-billing-header: 2", 3)).unwrap();
+    let shared: Vec<_> = first
+        .messages
+        .iter()
+        .zip(&second.messages)
+        .map(|(one, other)| Arc::ptr_eq(one, other))
+        .collect();
     assert_eq!(shared, [true, true, true, false]);
     assert_eq!(first.messages[3], second.messages[3]);
     assert!(Arc::ptr_eq(&first.tools[0], &second.tools[0]));
@@ -139,14 +164,18 @@ fn usage_is_found_in_each_api_and_not_in_the_models_text() {
     let chat = r#"{"usage":{"prompt_tokens":10,"completion_tokens":3,"prompt_tokens_details":{"cached_tokens":4}}}"#;
     let start = r#"{"message":{"usage":{"input_tokens":5,"cache_creation_input_tokens":1,"cache_read_input_tokens":4,"output_tokens":1}}}"#;
     let completed = r#"{"response":{"usage":{"input_tokens":10,"output_tokens":3,"input_tokens_details":{"cached_tokens":4}}}}"#;
-    let expected = Some(Usage { input_tokens: 10, output_tokens: 3, cached_tokens: 4, reasoning_tokens: 0 });
+    let expected =
+        Some(Usage { input_tokens: 10, output_tokens: 3, cached_tokens: 4, reasoning_tokens: 0 });
     assert_eq!(usage_of(Api::Chat, chat.as_bytes(), false), expected);
     for (api, events) in [
         (Api::Chat, format!("data: {chat}")),
         (Api::Messages, format!("data: {start}\n\ndata: {{\"usage\":{{\"output_tokens\":3}}}}")),
         (Api::Responses, format!("data: {completed}")),
     ] {
-        assert_eq!(usage_of(api, format!("{decoy}\n\n{events}\n\n{decoy}\n\n").as_bytes(), true), expected);
+        assert_eq!(
+            usage_of(api, format!("{decoy}\n\n{events}\n\n{decoy}\n\n").as_bytes(), true),
+            expected
+        );
         assert_eq!(usage_of(api, decoy.as_bytes(), true), None);
     }
 }

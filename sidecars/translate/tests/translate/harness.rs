@@ -21,7 +21,11 @@ pub struct Got {
 }
 
 impl Rig {
-    pub fn new(speaks: Api, engine: Engine, answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
+    pub fn new(
+        speaks: Api,
+        engine: Engine,
+        answer: impl Fn(&Request) -> Response + Send + Sync + 'static,
+    ) -> Self {
         let seen = Arc::new(Mutex::new(Vec::new()));
         let log = seen.clone();
         let upstream = Hop::from_fn(move |request: Request| {
@@ -60,7 +64,9 @@ impl Got {
 
     pub fn events(&self) -> Vec<Value> {
         let data = self.text.lines().filter_map(|line| line.strip_prefix("data: "));
-        data.filter(|data| *data != "[DONE]").map(|data| serde_json::from_str(data).unwrap()).collect()
+        data.filter(|data| *data != "[DONE]")
+            .map(|data| serde_json::from_str(data).unwrap())
+            .collect()
     }
 
     pub fn last_event(&self) -> Value {
@@ -74,11 +80,16 @@ impl Got {
             if event["type"] == "content_block_start" {
                 assert!(!std::mem::replace(&mut open, true), "blocks overlap");
                 let block = &event["content_block"];
-                blocks.push(format!("{}:", block["name"].as_str().or(block["type"].as_str()).unwrap()));
+                blocks.push(format!(
+                    "{}:",
+                    block["name"].as_str().or(block["type"].as_str()).unwrap()
+                ));
             }
             assert!(open && event["index"] == blocks.len() - 1, "{event} is outside its block");
             open = event["type"] != "content_block_stop";
-            let piece = ["text", "thinking", "partial_json"].iter().find_map(|name| event["delta"][name].as_str());
+            let piece = ["text", "thinking", "partial_json"]
+                .iter()
+                .find_map(|name| event["delta"][name].as_str());
             blocks.last_mut().unwrap().push_str(piece.unwrap_or_default());
         }
         blocks
@@ -102,11 +113,17 @@ pub fn packets(packets: Vec<Bytes>) -> Response {
 }
 
 pub fn chunk(delta: Value) -> String {
-    format!("data: {}\n\n", json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]}))
+    format!(
+        "data: {}\n\n",
+        json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]})
+    )
 }
 
 pub fn finish(reason: &str) -> String {
-    format!("data: {}\n\n", json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}))
+    format!(
+        "data: {}\n\n",
+        json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})
+    )
 }
 
 pub const DONE: &str = "data: [DONE]\n\n";
@@ -129,7 +146,8 @@ pub fn hello(api: Api, fields: Value) -> Value {
 
 /// Ids and times differ from run to run.
 pub fn steady(text: &str) -> String {
-    let is_minted = |word: &str| word.len() >= 24 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let is_minted =
+        |word: &str| word.len() >= 24 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     let is_time = |word: &str| word.len() == 10 && word.bytes().all(|byte| byte.is_ascii_digit());
     let words = text.split_inclusive(|letter: char| !letter.is_ascii_alphanumeric());
     words

@@ -22,16 +22,27 @@ fn said(role: &str, text: &str) -> Value {
 }
 
 fn roles(request: &Value) -> Vec<&str> {
-    request["messages"].as_array().unwrap().iter().map(|one| one["role"].as_str().unwrap()).collect()
+    request["messages"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|one| one["role"].as_str().unwrap())
+        .collect()
 }
 
 #[tokio::test]
 async fn system_text_keeps_its_place_and_only_the_first_message_is_system() {
     let expected = json!([said("system", "a\n\nb"), said("user", "c"), said("user", "d")]);
     let messages = [said("system", "b"), said("user", "c"), said("system", "d")];
-    assert_eq!(sent(Messages, json!({"system": "a", "messages": messages})).await["messages"], expected);
+    assert_eq!(
+        sent(Messages, json!({"system": "a", "messages": messages})).await["messages"],
+        expected
+    );
     let input = [said("developer", "b"), said("user", "c"), said("developer", "d")];
-    assert_eq!(sent(Responses, json!({"instructions": "a", "input": input})).await["messages"], expected);
+    assert_eq!(
+        sent(Responses, json!({"instructions": "a", "input": input})).await["messages"],
+        expected
+    );
 }
 
 #[tokio::test]
@@ -64,7 +75,10 @@ async fn cache_markers_go_and_a_property_of_that_name_stays() {
     rig.ask(Messages, &request).await;
     let tools = json!([{"type": "function", "function": {"name": "f", "parameters": schema}}]);
     assert_eq!(rig.sent(), json!({"messages": [said("user", "hi")], "tools": tools}));
-    assert_eq!(rig.translate.status()["dropped"], json!({"cache_control": 2, "context_management": 2}));
+    assert_eq!(
+        rig.translate.status()["dropped"],
+        json!({"cache_control": 2, "context_management": 2})
+    );
 }
 
 #[tokio::test]
@@ -72,7 +86,10 @@ async fn the_billing_line_goes_as_a_block_or_as_the_start_of_a_string() {
     let billing = "x-anthropic-billing-header: cc_version=1; cch=2;";
     let blocks = json!([{"type": "text", "text": billing}, {"type": "text", "text": "Be brief."}]);
     for system in [blocks, json!(format!("{billing}\n\nBe brief."))] {
-        assert_eq!(sent(Messages, json!({"system": system})).await["messages"][0], said("system", "Be brief."));
+        assert_eq!(
+            sent(Messages, json!({"system": system})).await["messages"][0],
+            said("system", "Be brief.")
+        );
     }
     assert_eq!(roles(&sent(Messages, json!({"system": billing})).await), ["user"]);
 }
@@ -85,7 +102,14 @@ async fn each_engine_gets_its_own_spelling() {
         "max_tokens": 9, "top_k": 3, "stream": true, "thinking": {"type": "enabled", "budget_tokens": 5000},
     });
     let mut lines = String::new();
-    for engine in [Engine::Generic, Engine::OpenAi, Engine::OpenRouter, Engine::Vllm, Engine::Sglang, Engine::LlamaCpp] {
+    for engine in [
+        Engine::Generic,
+        Engine::OpenAi,
+        Engine::OpenRouter,
+        Engine::Vllm,
+        Engine::Sglang,
+        Engine::LlamaCpp,
+    ] {
         lines += &format!("{engine:?}: {}\n", sent_to(engine, Messages, fields.clone()).await);
     }
     assert!(!lines.contains("SIG"));
@@ -95,7 +119,10 @@ async fn each_engine_gets_its_own_spelling() {
 #[tokio::test]
 async fn a_prefill_is_continued_or_refused() {
     let fields = json!({"messages": [said("user", "q"), said("assistant", "{")]});
-    assert_eq!(sent_to(Engine::Vllm, Messages, fields.clone()).await["continue_final_message"], true);
+    assert_eq!(
+        sent_to(Engine::Vllm, Messages, fields.clone()).await["continue_final_message"],
+        true
+    );
     assert_eq!(Rig::new(Chat, Engine::OpenAi, says_ok).ask(Messages, fields).await.status, 400);
 }
 
@@ -103,12 +130,16 @@ async fn a_prefill_is_continued_or_refused() {
 async fn null_and_empty_fields_count_as_absent() {
     let fields = json!({"system": null, "tools": [], "tool_choice": {"type": "auto"}, "stop_sequences": [],
         "temperature": null, "thinking": null, "metadata": null, "stream": null, "mcp_servers": []});
-    assert_eq!(sent(Messages, fields).await, json!({"model": "m", "messages": [said("user", "hi")]}));
+    assert_eq!(
+        sent(Messages, fields).await,
+        json!({"model": "m", "messages": [said("user", "hi")]})
+    );
 }
 
 #[tokio::test]
 async fn text_and_schemas_keep_their_spelling() {
-    let (text, schema) = (r#""cut \ud83d \u00e9 \/ é""#, r#"{"z": 1e400, "a": 12345678901234567890123}"#);
+    let (text, schema) =
+        (r#""cut \ud83d \u00e9 \/ é""#, r#"{"z": 1e400, "a": 12345678901234567890123}"#);
     let rig = Rig::chat(says_ok);
     let body = format!(
         r#" {{ "tools" : [ {{"input_schema":{schema},"name":"f"}} ] ,
@@ -129,16 +160,24 @@ async fn ids_and_names_that_one_api_forbids_go_there_and_back() {
         says(json!({"tool_calls": [{"id": id, "function": {"name": name, "arguments": "{}"}}]}))
     });
     let tools = json!([{"name": long, "input_schema": {}}]);
-    let call = rig.ask(Messages, hello(Messages, json!({"tools": tools}))).await.json()["content"][0].take();
+    let call = rig.ask(Messages, hello(Messages, json!({"tools": tools}))).await.json()["content"]
+        [0]
+    .take();
     assert_eq!(call["name"], long);
-    assert!(call["id"].as_str().unwrap().chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)));
+    assert!(
+        call["id"].as_str().unwrap().chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    );
 
     let result = json!({"type": "tool_result", "tool_use_id": call["id"]});
-    let messages = json!([{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]);
+    let messages =
+        json!([{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]);
     rig.ask(Messages, json!({"messages": messages, "tools": tools})).await;
     let sent = rig.sent();
     assert_eq!(sent["messages"][0]["tool_calls"][0]["id"], id);
-    assert_eq!(sent["messages"][0]["tool_calls"][0]["function"]["name"], sent["tools"][0]["function"]["name"]);
+    assert_eq!(
+        sent["messages"][0]["tool_calls"][0]["function"]["name"],
+        sent["tools"][0]["function"]["name"]
+    );
     assert_eq!(sent["messages"][1], json!({"role": "tool", "tool_call_id": id, "content": ""}));
 }
 
@@ -158,7 +197,8 @@ async fn every_kind_of_responses_tool_is_a_function_and_comes_back_as_itself() {
         {"type": "namespace", "name": "files", "tools": [{"type": "function", "name": "read"}]},
         {"type": "shell"}, {"type": "tool_search", "execution": "client"}, {"type": "web_search"},
     ]);
-    let output = rig.ask(Responses, hello(Responses, json!({"tools": tools}))).await.json()["output"].take();
+    let output =
+        rig.ask(Responses, hello(Responses, json!({"tools": tools}))).await.json()["output"].take();
     assert_eq!(rig.sent()["tools"].as_array().unwrap().len(), 4);
     assert_eq!(rig.sent()["tools"][0]["function"]["parameters"]["required"], json!(["input"]));
     assert_eq!([&output[0]["type"], &output[0]["input"]], ["custom_tool_call", "*** \"a\"\n"]);
@@ -174,10 +214,15 @@ async fn every_kind_of_responses_tool_is_a_function_and_comes_back_as_itself() {
 
 #[tokio::test]
 async fn a_past_call_with_broken_arguments_does_not_break_the_next_turn() {
-    let input = json!([{"type": "function_call", "call_id": "1", "name": "f", "arguments": "{\"a\":"}]);
+    let input =
+        json!([{"type": "function_call", "call_id": "1", "name": "f", "arguments": "{\"a\":"}]);
     let request = sent(Responses, json!({"input": input})).await;
-    let arguments = request["messages"][0]["tool_calls"][0]["function"]["arguments"].as_str().unwrap();
-    assert_eq!(serde_json::from_str::<Value>(arguments).unwrap(), json!({"INVALID_JSON": "{\"a\":"}));
+    let arguments =
+        request["messages"][0]["tool_calls"][0]["function"]["arguments"].as_str().unwrap();
+    assert_eq!(
+        serde_json::from_str::<Value>(arguments).unwrap(),
+        json!({"INVALID_JSON": "{\"a\":"})
+    );
 }
 
 #[tokio::test]
@@ -200,13 +245,19 @@ async fn the_callers_query_and_vendor_headers_stay_behind() {
     let seen = rig.seen.lock();
     let mut names: Vec<_> = seen[0].headers().keys().map(|name| name.as_str()).collect();
     names.sort();
-    assert_eq!((seen[0].uri().to_string(), names), (Chat.path().into(), vec!["content-type", "x-request-id"]));
+    assert_eq!(
+        (seen[0].uri().to_string(), names),
+        (Chat.path().into(), vec!["content-type", "x-request-id"])
+    );
 }
 
 #[tokio::test]
 async fn tokens_are_counted_and_models_listed_for_an_anthropic_client() {
     let rig = Rig::chat(|_| reply(200, json!({"data": [{"id": "qwen", "max_model_len": 8}]})));
-    let count = rig.send(post("/v1/messages/count_tokens", json!({"messages": [said("user", &"word".repeat(100))]})));
+    let count = rig.send(post(
+        "/v1/messages/count_tokens",
+        json!({"messages": [said("user", &"word".repeat(100))]}),
+    ));
     assert!((100..110).contains(&count.await.json()["input_tokens"].as_u64().unwrap()));
     let request = http::Request::get("/v1/models").header("anthropic-version", "2023-06-01");
     let list = rig.send(request.body(Default::default()).unwrap()).await.json();

@@ -28,7 +28,12 @@ impl Session for Stored {
 
     fn notes(&self, topic: &str, skip: usize) -> Vec<Bytes> {
         let notes = self.notes.lock();
-        notes.iter().filter(|note| note.topic == topic).skip(skip).map(|note| note.data.clone()).collect()
+        notes
+            .iter()
+            .filter(|note| note.topic == topic)
+            .skip(skip)
+            .map(|note| note.data.clone())
+            .collect()
     }
 
     fn memory(&self) -> &Memory {
@@ -56,8 +61,14 @@ async fn a_chain_outlives_a_restart_and_can_branch_and_takes_new_instructions() 
     let second = json!({"previous_response_id": first["id"], "input": "two", "stream": true});
     let second = ask(&rig, &session, second).await.last_event()["response"].take();
 
-    let restarted = Arc::new(Stored { notes: session.notes.lock().clone().into(), ..Stored::default() });
-    ask(&rig, &restarted, json!({"previous_response_id": second["id"], "instructions": "new", "input": "three"})).await;
+    let restarted =
+        Arc::new(Stored { notes: session.notes.lock().clone().into(), ..Stored::default() });
+    ask(
+        &rig,
+        &restarted,
+        json!({"previous_response_id": second["id"], "instructions": "new", "input": "three"}),
+    )
+    .await;
     assert_eq!(contents(rig.sent()), ["new", "one", "ok", "two", "ok", "three"]);
     ask(&rig, &restarted, json!({"previous_response_id": first["id"], "input": "other"})).await;
     assert_eq!(contents(rig.sent()), ["one", "ok", "other"]);
@@ -67,7 +78,8 @@ async fn a_chain_outlives_a_restart_and_can_branch_and_takes_new_instructions() 
 async fn only_its_own_session_finds_a_response_and_only_if_it_was_stored() {
     let (rig, session) = (Rig::chat(says_ok), Arc::default());
     for (store, asker) in [(false, &session), (true, &Arc::default())] {
-        let id = ask(&rig, &session, json!({"input": "one", "store": store})).await.json()["id"].take();
+        let id =
+            ask(&rig, &session, json!({"input": "one", "store": store})).await.json()["id"].take();
         let got = ask(&rig, asker, json!({"previous_response_id": id, "input": "two"})).await;
         assert_eq!(got.headers["x-rollway-error"], "previous_response_not_found");
     }

@@ -20,7 +20,8 @@ async fn streamed(api: Api, events: &[String]) -> Got {
 }
 
 async fn blocks(deltas: &[Value]) -> Vec<String> {
-    let events: Vec<_> = deltas.iter().cloned().map(chunk).chain([finish("stop"), DONE.into()]).collect();
+    let events: Vec<_> =
+        deltas.iter().cloned().map(chunk).chain([finish("stop"), DONE.into()]).collect();
     let got = streamed(Messages, &events).await;
     assert_eq!(got.last_event()["type"], "message_stop", "{}", got.text);
     got.blocks()
@@ -72,16 +73,36 @@ async fn two_calls_are_two_blocks_however_the_server_numbers_and_orders_them() {
     let f = "read_file";
     let both = json!({"tool_calls": [call(0, "1", f, a)["tool_calls"][0], call(1, "2", "g", b)["tool_calls"][0]]});
     let ways = [
-        ("interleaved", vec![call(0, "1", f, ""), call(1, "2", "g", b1), call(0, "", "", a1), call(1, "", "", b2), call(0, "", "", a2)]),
+        (
+            "interleaved",
+            vec![
+                call(0, "1", f, ""),
+                call(1, "2", "g", b1),
+                call(0, "", "", a1),
+                call(1, "", "", b2),
+                call(0, "", "", a2),
+            ],
+        ),
         ("in one chunk", vec![both]),
         ("all index 0", vec![call(0, "1", f, a1), call(0, "", "", a2), call(0, "2", "g", b)]),
         ("from index 1", vec![call(1, "1", f, a), call(5, "2", "g", b)]),
         ("no index", vec![call((), "1", f, a1), call((), "2", "g", b), call((), "1", "", a2)]),
         ("no index or id", vec![call((), "", f, a1), call((), "", "", a2), call((), "", "g", b)]),
         ("one id for both", vec![call(0, "1", f, a), call(1, "1", "g", b)]),
-        ("repeated names", vec![call(0, "1", f, a1), call(0, "1", f, a2), call(0, "1", f, ""), call(1, "2", "g", b)]),
+        (
+            "repeated names",
+            vec![
+                call(0, "1", f, a1),
+                call(0, "1", f, a2),
+                call(0, "1", f, ""),
+                call(1, "2", "g", b),
+            ],
+        ),
         ("a new id a chunk", vec![call(0, "1", f, a1), call(0, "9", "", a2), call(1, "2", "g", b)]),
-        ("a name in pieces", vec![call(0, "1", "read", ""), call(0, "", "_file", a), call(1, "2", "g", b)]),
+        (
+            "a name in pieces",
+            vec![call(0, "1", "read", ""), call(0, "", "_file", a), call(1, "2", "g", b)],
+        ),
         ("the name last", vec![call(0, "1", "", a), call(0, "", f, ""), call(1, "2", "g", b)]),
         ("an empty third", vec![call(0, "1", f, a), call(1, "2", "g", b), call(2, "", "", "")]),
     ];
@@ -89,7 +110,10 @@ async fn two_calls_are_two_blocks_however_the_server_numbers_and_orders_them() {
         assert_eq!(blocks(&deltas).await, [format!("{f}:{a}"), format!("g:{b}")], "{way}");
         let events: Vec<_> = deltas.into_iter().map(chunk).chain([finish("stop")]).collect();
         let output = streamed(Responses, &events).await.last_event()["response"]["output"].take();
-        assert!(output[0]["call_id"] != output[1]["call_id"] && output[1]["call_id"] != "", "{way}");
+        assert!(
+            output[0]["call_id"] != output[1]["call_id"] && output[1]["call_id"] != "",
+            "{way}"
+        );
     }
 }
 
@@ -101,7 +125,8 @@ async fn text_inside_a_call_waits_for_it_and_a_call_without_arguments_has_an_obj
 
 #[tokio::test]
 async fn a_character_cut_between_its_surrogates_arrives_whole() {
-    let half = |half| format!("data: {{\"choices\":[{{\"delta\":{{\"content\":\"{half}\"}}}}]}}\n\n");
+    let half =
+        |half| format!("data: {{\"choices\":[{{\"delta\":{{\"content\":\"{half}\"}}}}]}}\n\n");
     let got = streamed(Messages, &[half(r"a\ud83e"), half(r"\udd80\\ud83e"), finish("stop")]).await;
     assert_eq!(got.blocks(), [r"text:a🦀\ud83e"]);
 }
@@ -110,10 +135,13 @@ async fn a_character_cut_between_its_surrogates_arrives_whole() {
 async fn usage_is_found_wherever_it_comes() {
     let usage = json!({"prompt_tokens": 10, "completion_tokens": 3, "prompt_tokens_details": {"cached_tokens": 4}});
     let data = |event: Value| format!("data: {event}\n\n");
-    let early = data(json!({"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 1}}));
+    let early =
+        data(json!({"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": 1}}));
     for end in [
         finish("stop") + &data(json!({"choices": [], "usage": usage})),
-        finish("stop") + &data(json!({"choices": null, "usage": usage})) + &data(json!({"usage": null})),
+        finish("stop")
+            + &data(json!({"choices": null, "usage": usage}))
+            + &data(json!({"usage": null})),
         data(json!({"choices": [{"finish_reason": "stop"}], "usage": usage})),
         data(json!({"choices": [{"finish_reason": "stop", "usage": usage}]})),
     ] {
@@ -141,8 +169,14 @@ async fn a_broken_stream_ends_in_an_error_event() {
         for (api, last) in [(Messages, "error"), (Responses, "response.failed")] {
             let got = streamed(api, &events).await;
             assert_eq!(got.last_event()["type"], last, "{}", got.text);
-            assert!(got.last_event()["error"]["message"].as_str().unwrap().contains(says), "{}", got.text);
-            assert!(!got.text.contains("message_delta") && !got.text.contains("response.completed"));
+            assert!(
+                got.last_event()["error"]["message"].as_str().unwrap().contains(says),
+                "{}",
+                got.text
+            );
+            assert!(
+                !got.text.contains("message_delta") && !got.text.contains("response.completed")
+            );
         }
     }
 }
@@ -157,14 +191,18 @@ async fn the_reply_takes_the_form_that_the_caller_asked_for() {
 
 #[tokio::test(start_paused = true)]
 async fn each_delta_goes_out_as_it_comes_and_silence_is_kept_alive() {
-    for (api, keep_alive) in [(Messages, "event: ping"), (Responses, "event: response.in_progress")] {
+    for (api, keep_alive) in [(Messages, "event: ping"), (Responses, "event: response.in_progress")]
+    {
         let rig = Rig::chat(|_| {
             let events = chunk(call(0, "1", "f", "{}")) + &chunk(call(1, "2", "g", "{\"early"));
             event_stream(body::stream(stream::iter([Ok(events.into())]).chain(stream::pending())))
         });
         let request = post(api.path(), hello(api, json!({"stream": true})));
         let mut body = rig.translate.send(request).await.unwrap().into_body();
-        let mut next = async || String::from_utf8(body.frame().await.unwrap().unwrap().into_data().unwrap().into()).unwrap();
+        let mut next = async || {
+            String::from_utf8(body.frame().await.unwrap().unwrap().into_data().unwrap().into())
+                .unwrap()
+        };
         assert!(next().await.contains("early"));
         let since = tokio::time::Instant::now();
         assert!(next().await.starts_with(keep_alive));
@@ -183,10 +221,19 @@ async fn a_stream_starts_while_the_upstream_is_silent_and_hanging_up_cancels_it(
             std::future::pending().await
         }
     });
-    let translate = rollway_translate::new(Config { speaks: Chat, engine: Default::default() }, upstream);
+    let translate =
+        rollway_translate::new(Config { speaks: Chat, engine: Default::default() }, upstream);
     let request = post(Messages.path(), hello(Messages, json!({"stream": true})));
     let mut body = translate.send(request).await.unwrap().into_body();
-    assert!(body.frame().await.unwrap().unwrap().into_data().unwrap().starts_with(b"event: message_start"));
+    assert!(
+        body.frame()
+            .await
+            .unwrap()
+            .unwrap()
+            .into_data()
+            .unwrap()
+            .starts_with(b"event: message_start")
+    );
     drop(body);
     assert_eq!(cancelled.try_recv(), Err(tokio::sync::mpsc::error::TryRecvError::Disconnected));
 }

@@ -55,7 +55,8 @@ impl Tally {
 
     fn find(&mut self, json: &[u8]) -> bool {
         let holder = serde_json::from_slice::<Holder>(json).ok();
-        let Some(usage) = holder.and_then(|outer| outer.usage.or(outer.message?.usage)) else {
+        let Some(usage) = holder.and_then(|outer| outer.usage.or_else(|| outer.message?.usage))
+        else {
             return false;
         };
         self.add(Some(
