@@ -104,6 +104,24 @@ async fn two_calls_are_two_blocks_however_the_server_numbers_and_orders_them() {
             vec![call(0, "1", "read", ""), call(0, "", "_file", a), call(1, "2", "g", b)],
         ),
         ("the name last", vec![call(0, "1", "", a), call(0, "", f, ""), call(1, "2", "g", b)]),
+        (
+            "a placeholder first",
+            vec![
+                call(0, "1", f, "{}"),
+                call(0, "", "", a),
+                call(1, "2", "g", "{}"),
+                call(1, "2", "g", b),
+            ],
+        ),
+        (
+            "sent again whole",
+            vec![
+                call(0, "1", f, a1),
+                call(0, "", "", a2),
+                call(1, "2", "g", b),
+                call(0, "1", f, a),
+            ],
+        ),
         ("an empty third", vec![call(0, "1", f, a), call(1, "2", "g", b), call(2, "", "", "")]),
     ];
     for (way, deltas) in ways {

@@ -15,6 +15,7 @@ mod reader;
 mod responder;
 mod responses;
 mod sequencer;
+mod settings;
 mod shared_out;
 mod stored;
 mod usage;

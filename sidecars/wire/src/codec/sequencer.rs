@@ -43,8 +43,17 @@ struct Pending {
     id: Text,
     name: Text,
     announced: bool,
-    unsent: Vec<Text>,
+    arguments: Vec<Text>,
+    /// How many pieces of the arguments are out.
+    sent: usize,
     nesting: Nesting,
+}
+
+impl Pending {
+    /// Some servers open every call with `{}`, and send the real arguments after it.
+    fn may_be_placeholder(&self) -> bool {
+        self.sent == 0 && matches!(&self.arguments[..], [only] if only == "{}")
+    }
 }
 
 /// Follows JSON far enough to tell when its outermost bracket closes.
@@ -93,6 +102,9 @@ impl Sequencer {
     }
 
     pub fn call(&mut self, delta: CallDelta) -> Parsed<()> {
+        if self.is_repeat(&delta) {
+            return Ok(());
+        }
         let at = self.continued_by(&delta).unwrap_or_else(|| {
             self.calls.push(Pending { index: delta.index, ..Pending::default() });
             self.calls.len() - 1
@@ -115,11 +127,24 @@ impl Sequencer {
             };
         }
         if !delta.arguments.is_empty() {
+            if call.may_be_placeholder() && delta.arguments.after("{").is_some() {
+                (call.arguments, call.nesting) = Default::default();
+            }
             call.nesting.follow(&delta.arguments);
-            call.unsent.push(delta.arguments);
+            call.arguments.push(delta.arguments);
         }
         self.advance(false);
         Ok(())
+    }
+
+    /// Some servers send a finished call once more, whole. An agent would run it twice.
+    fn is_repeat(&self, delta: &CallDelta) -> bool {
+        self.by_id.get(delta.id.escaped()).map(|&at| &self.calls[at]).is_some_and(|call| {
+            call.nesting.whole
+                && call.index == delta.index
+                && delta.arguments.after("{").is_some()
+                && Text::join(&call.arguments, "") == delta.arguments
+        })
     }
 
     /// The call that `delta` is a further piece of.
@@ -133,9 +158,12 @@ impl Sequencer {
         })?;
         let call = &self.calls[at];
         let another_id = same_id.is_none() && !delta.id.is_empty() && !call.id.is_empty();
-        let starts_over =
-            call.nesting.whole && (!delta.arguments.is_empty() || delta.name != call.name);
-        let is_new = !delta.name.is_empty() && !call.name.is_empty() && (another_id || starts_over);
+        let another_name =
+            delta.name != call.name && (call.announced || !call.arguments.is_empty());
+        let replaces = same_id.is_some() && call.may_be_placeholder();
+        let starts_over = call.nesting.whole && !replaces && delta.arguments.after("{").is_some();
+        let both_named = !delta.name.is_empty() && !call.name.is_empty();
+        let is_new = both_named && (another_id || another_name || starts_over);
         (!is_new).then_some(at)
     }
 
@@ -147,7 +175,7 @@ impl Sequencer {
     /// Lets go of all that is held.
     pub fn finish(&mut self) -> Parsed<()> {
         // Some servers end with a call that is all empty fields.
-        let is_filler = |call: &Pending| call.name.is_empty() && call.unsent.is_empty();
+        let is_filler = |call: &Pending| call.name.is_empty() && call.arguments.is_empty();
         let open = self.calls.split_off(self.head);
         self.calls.extend(open.into_iter().filter(|call| !is_filler(call)));
         if self.calls.iter().any(|call| call.name.is_empty()) {
@@ -158,17 +186,20 @@ impl Sequencer {
     }
 
     fn advance(&mut self, ended: bool) {
-        while let Some(call) = self.calls.get_mut(self.head) {
+        while self.head < self.calls.len() {
+            let awaited = self.head + 1 < self.calls.len() || !self.held.is_empty();
+            let call = &mut self.calls[self.head];
             if !call.announced {
-                let may_grow = |tool: &Arc<Tool>| {
-                    tool.name
-                        .escaped()
-                        .strip_prefix(call.name.escaped())
-                        .is_some_and(|rest| !rest.is_empty())
-                };
-                let named = !call.unsent.is_empty()
-                    || (!call.id.is_empty() && !self.tools.iter().any(may_grow));
-                if call.name.is_empty() || !(named || ended) {
+                // A name is whole once arguments follow it, or if it can be only one tool's.
+                let mut tools = self
+                    .tools
+                    .iter()
+                    .filter(|tool| tool.name.escaped().starts_with(call.name.escaped()));
+                let is_known = tools.next().is_some_and(|tool| tool.name == call.name)
+                    && tools.next().is_none();
+                let is_named =
+                    ended || !call.arguments.is_empty() || (is_known && !call.id.is_empty());
+                if call.name.is_empty() || !is_named {
                     return;
                 }
                 call.announced = true;
@@ -176,12 +207,13 @@ impl Sequencer {
                 let id = if usable { call.id.clone() } else { mint_id("call_") };
                 self.ready.push_back(Event::ToolCall { id, name: call.name.clone() });
             }
-            let whole = call.nesting.whole;
-            for piece in std::mem::take(&mut call.unsent) {
-                self.emit(Event::Arguments(piece));
+            let closes = ended || call.nesting.whole && awaited;
+            if closes || !call.may_be_placeholder() {
+                let unsent = call.arguments[call.sent..].to_vec();
+                call.sent = call.arguments.len();
+                unsent.into_iter().for_each(|piece| self.emit(Event::Arguments(piece)));
             }
-            let awaited = self.head + 1 < self.calls.len() || !self.held.is_empty();
-            if !(ended || whole && awaited) {
+            if !closes {
                 return;
             }
             self.head += 1;

@@ -1,6 +1,7 @@
 //! Reads a Chat request.
 
 use crate::codec::piece::{self, Grammar, Piece, Section, push_text};
+use crate::codec::settings;
 use crate::form::{Conversation, Part, Role, Text, ToolCall};
 use crate::json::{Node, Object, Parsed};
 
@@ -10,7 +11,7 @@ pub const GRAMMAR: Grammar = Grammar {
     tools: Section { name: "tools", takes_string: false, read: tool },
     splits_replies: false,
     prefills: false,
-    settings,
+    settings: fields,
 };
 
 fn message(node: Node, piece: &mut Piece) -> Parsed<()> {
@@ -95,7 +96,7 @@ fn tool(node: Node, piece: &mut Piece) -> Parsed<()> {
     Ok(())
 }
 
-fn settings(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
+fn fields(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
     let own = [
         "max_tokens",
         "max_completion_tokens",
@@ -106,10 +107,10 @@ fn settings(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
         "reasoning_effort",
     ];
     let refused = ["functions", "audio", "logprobs", "logit_bias", "web_search_options"];
-    piece::common_settings(fields, conversation, &own, &refused)?;
-    piece::openai_tool_choice(fields, conversation)?;
-    piece::openai_effort(fields.maybe("reasoning_effort", Node::text)?, conversation);
-    conversation.format = piece::openai_format(fields.get("response_format"))?;
+    settings::common(fields, conversation, &own, &refused)?;
+    settings::openai_tool_choice(fields, conversation)?;
+    settings::openai_effort(fields.maybe("reasoning_effort", Node::text)?, conversation);
+    conversation.format = settings::openai_format(fields.get("response_format"))?;
     let limit = fields.get("max_completion_tokens").or(fields.get("max_tokens"));
     conversation.sampling.max_tokens = limit.map(Node::count).transpose()?;
     conversation.sampling.stop = match fields.get("stop") {

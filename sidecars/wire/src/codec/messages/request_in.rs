@@ -3,6 +3,7 @@
 use super::typed_tools;
 use crate::codec::names::{self, Issuer};
 use crate::codec::piece::{self, Grammar, Piece, Section, push_text};
+use crate::codec::settings;
 use crate::form::{
     Conversation, Media, MediaKind, Part, Role, Source, Text, Tool, ToolCall, ToolChoice,
 };
@@ -14,7 +15,7 @@ pub const GRAMMAR: Grammar = Grammar {
     tools: Section { name: "tools", takes_string: false, read: tool },
     splits_replies: false,
     prefills: true,
-    settings,
+    settings: fields,
 };
 
 /// Claude Code's first line changes from call to call, which defeats every prefix cache.
@@ -173,9 +174,9 @@ fn tool(node: Node, piece: &mut Piece) -> Parsed<()> {
     Ok(())
 }
 
-fn settings(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
+fn fields(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
     let own = ["max_tokens", "stop_sequences", "thinking", "output_config", "output_format"];
-    piece::common_settings(fields, conversation, &own, &["mcp_servers", "container", "thread"])?;
+    settings::common(fields, conversation, &own, &["mcp_servers", "container", "thread"])?;
     conversation.sampling.max_tokens = fields.maybe("max_tokens", Node::count)?;
     conversation.sampling.stop =
         fields.items("stop_sequences")?.map(Node::text).collect::<Parsed<_>>()?;
@@ -191,7 +192,7 @@ fn settings(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
             conversation.losses.drop(&format!("output_config.{name}"));
         }
     }
-    conversation.format = format.map(|format| piece::schema(&format.object()?)).transpose()?;
+    conversation.format = format.map(|format| settings::schema(&format.object()?)).transpose()?;
     if let Some(choice) = fields.maybe("tool_choice", Node::object)? {
         let serial = choice.maybe("disable_parallel_tool_use", Node::flag)?;
         conversation.parallel_tool_calls = serial.map(|serial| !serial);

@@ -3,6 +3,7 @@
 use super::typed_tools;
 use crate::codec::names::{self, Issuer};
 use crate::codec::piece::{self, Grammar, Piece, Section, push_text};
+use crate::codec::settings;
 use crate::codec::shared_out;
 use crate::form::{Conversation, Part, Role, Text, Tool, ToolCall};
 use crate::json::{Node, Object, Parsed};
@@ -17,7 +18,7 @@ pub const GRAMMAR: Grammar = Grammar {
     },
     splits_replies: true,
     prefills: false,
-    settings,
+    settings: fields,
 };
 
 fn instructions(node: Node, piece: &mut Piece) -> Parsed<()> {
@@ -181,23 +182,23 @@ fn tool(node: Node, namespace: Option<&Text>, piece: &mut Piece) -> Parsed<()> {
     Ok(())
 }
 
-fn settings(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
+fn fields(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
     let own = ["max_output_tokens", "reasoning", "text", "store", "previous_response_id"];
     let refused = ["background", "conversation", "prompt", "top_logprobs"];
-    piece::common_settings(fields, conversation, &own, &refused)?;
-    piece::openai_tool_choice(fields, conversation)?;
+    settings::common(fields, conversation, &own, &refused)?;
+    settings::openai_tool_choice(fields, conversation)?;
     conversation.sampling.max_tokens = fields.maybe("max_output_tokens", Node::count)?;
     conversation.store = fields.maybe("store", Node::flag)?.unwrap_or(true);
     conversation.previous_response_id =
         fields.filled("previous_response_id").map(Node::text).transpose()?;
     if let Some(reasoning) = fields.maybe("reasoning", Node::object)? {
-        piece::openai_effort(reasoning.maybe("effort", Node::text)?, conversation);
+        settings::openai_effort(reasoning.maybe("effort", Node::text)?, conversation);
         for (name, _) in reasoning.others(&["effort"]) {
             conversation.losses.drop(&format!("reasoning.{name}"));
         }
     }
     if let Some(text) = fields.maybe("text", Node::object)? {
-        conversation.format = piece::openai_format(text.get("format"))?;
+        conversation.format = settings::openai_format(text.get("format"))?;
         text.others(&["format"])
             .for_each(|(name, _)| conversation.losses.drop(&format!("text.{name}")));
     }
