@@ -189,3 +189,6 @@ fn hash(feed: impl FnOnce(&mut DefaultHasher)) -> u64 {
     feed(&mut state);
     state.finish()
 }
+
+#[cfg(test)]
+mod tests;

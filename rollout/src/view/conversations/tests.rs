@@ -1,0 +1,100 @@
+//! The `conversations` view of sessions that branch, retry and echo replies unfaithfully.
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::conversations;
+use crate::{Call, Outcome, Reply};
+
+fn call(path: &str, request: Value, outcome: Outcome, reply: Value) -> Call {
+    Call {
+        request_id: String::new(),
+        method: "POST".into(),
+        path: path.into(),
+        started_at: 0,
+        request: Bytes::from(request.to_string()).into(),
+        reply: Reply { body: reply.to_string().into(), ..Reply::empty(outcome) },
+    }
+}
+
+fn chat(messages: &[&Value], reply: &Value) -> Call {
+    let reply = json!({"choices": [{"message": reply}]});
+    call("/v1/chat/completions", json!({"messages": messages}), Outcome::Ok, reply)
+}
+
+fn said(role: &str, text: &str) -> Value {
+    json!({"role": role, "content": text})
+}
+
+fn calls_tool(id: &str, arguments: &str) -> Value {
+    let call =
+        json!({"id": id, "type": "function", "function": {"name": "f", "arguments": arguments}});
+    json!({"role": "assistant", "content": null, "tool_calls": [call]})
+}
+
+fn branches(calls: &[Call]) -> Value {
+    let view: Vec<Value> =
+        serde_json::from_str(&serde_json::to_string(&conversations(calls)).unwrap()).unwrap();
+    view.into_iter().map(|mut branch| branch["messages"].take()).collect()
+}
+
+#[test]
+fn a_reply_stays_as_the_model_gave_it_however_it_is_echoed() {
+    let (task, result) =
+        (said("user", "go"), json!({"role": "tool", "tool_call_id": "1", "content": "r"}));
+    let (called, edited) = (calls_tool("1", r#"{"a":1}"#), calls_tool("1", r#"{"a": 1, "b": 0}"#));
+    let answer = json!({"role": "assistant", "content": "done\n", "reasoning_content": "hm"});
+    let (more, bye) = (said("user", "more"), said("assistant", "bye"));
+    let calls = [
+        chat(&[&task], &called),
+        chat(&[&task, &edited, &result], &answer),
+        chat(&[&task, &edited, &result, &said("assistant", "done"), &more], &bye),
+    ];
+    assert_eq!(branches(&calls), json!([[task, called, result, answer, more, bye]]));
+}
+
+#[test]
+fn side_calls_and_edited_history_are_branches() {
+    let [task, title, next, other] =
+        ["go", "title?", "next", "other"].map(|text| said("user", text));
+    let ok = said("assistant", "ok");
+    let calls = [
+        chat(&[&task], &ok),
+        chat(&[&title], &ok),
+        chat(&[&task, &ok, &next], &ok),
+        chat(&[&task, &ok, &other], &ok),
+    ];
+    assert_eq!(branches(&calls), json!([[title, ok], [task, ok, next, ok], [task, ok, other, ok]]));
+}
+
+#[test]
+fn a_retry_does_not_double_a_branch_and_a_failed_call_gives_no_reply() {
+    let (task, next, ok) = (said("user", "go"), said("user", "next"), said("assistant", "ok"));
+    let mut cut = chat(&[&task], &ok);
+    cut.reply.outcome = Outcome::Cut;
+    assert_eq!(branches(&[cut.clone()]), json!([[task]]));
+    let again =
+        [cut, chat(&[&task], &calls_tool("1", "{}")), chat(&[&task], &calls_tool("2", "{}"))];
+    assert_eq!(branches(&again), json!([[task, calls_tool("2", "{}")]]));
+    let went_on = [
+        chat(&[&task], &said("assistant", "lost")),
+        chat(&[&task], &ok),
+        chat(&[&task, &ok, &next], &ok),
+    ];
+    assert_eq!(branches(&went_on), json!([[task, ok, next, ok]]));
+}
+
+#[test]
+fn a_previous_response_brings_its_history_and_not_its_instructions() {
+    let respond = |request, id: &str| {
+        let output = json!([{"type": "message", "content": [{"type": "output_text", "text": id}]}]);
+        call("/v1/responses", request, Outcome::Ok, json!({"id": id, "output": output}))
+    };
+    let calls = [
+        respond(json!({"instructions": "rules", "input": "1"}), "a"),
+        respond(json!({"instructions": "rules", "input": "2", "previous_response_id": "a"}), "b"),
+    ];
+    let turns =
+        [("system", "rules"), ("user", "1"), ("assistant", "a"), ("user", "2"), ("assistant", "b")];
+    assert_eq!(branches(&calls), json!([turns.map(|(role, text)| said(role, text))]));
+}
