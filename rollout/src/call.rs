@@ -19,6 +19,13 @@ pub enum Outcome {
     Cancelled,
 }
 
+impl Outcome {
+    /// Whether the fault lies beyond the agent.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Error | Self::Cut)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Call {
     pub request_id: String,
@@ -70,6 +77,6 @@ impl Reply {
     }
 
     pub fn is_stream(&self) -> bool {
-        self.content_type.to_ascii_lowercase().starts_with(rollway_wire::sse::CONTENT_TYPE)
+        rollway_wire::sse::is_stream_type(self.content_type.as_bytes())
     }
 }

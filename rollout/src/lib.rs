@@ -1,7 +1,18 @@
 //! Sessions, the store and the views of a trajectory.
 
 mod call;
+mod cursor;
+mod delta;
+mod error;
 mod rope;
+mod session;
+mod store;
+pub mod view;
 
 pub use call::{Call, Outcome, Reply};
+pub use cursor::{ALL_QUEUES, Cursor};
+pub use error::Error;
 pub use rope::Rope;
+pub use session::{Counts, DEFAULT_QUEUE, End, KeyHash, NewSession, Session, State};
+pub use store::{CallNumber, Draft, Filter, LogWriter, Page, Store};
+pub use view::{Trajectory, View};

@@ -62,7 +62,11 @@ impl Error {
     }
 
     pub fn into_response(self) -> Response {
-        let mut response = Response::new(body::full(self.json().to_string()));
+        self.to_http().map(body::full)
+    }
+
+    pub fn to_http(&self) -> http::Response<Bytes> {
+        let mut response = http::Response::new(self.json().to_string().into());
         *response.status_mut() = self.status;
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));

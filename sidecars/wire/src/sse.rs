@@ -10,10 +10,12 @@ use crate::{Error, body};
 pub const CONTENT_TYPE: &str = "text/event-stream";
 
 pub fn is_stream(headers: &HeaderMap) -> bool {
-    headers
-        .get(header::CONTENT_TYPE)
-        .and_then(|value| value.as_bytes().get(..CONTENT_TYPE.len()))
-        .is_some_and(|start| start.eq_ignore_ascii_case(CONTENT_TYPE.as_bytes()))
+    headers.get(header::CONTENT_TYPE).is_some_and(|value| is_stream_type(value.as_bytes()))
+}
+
+pub fn is_stream_type(content_type: &[u8]) -> bool {
+    let start = content_type.get(..CONTENT_TYPE.len());
+    start.is_some_and(|start| start.eq_ignore_ascii_case(CONTENT_TYPE.as_bytes()))
 }
 
 /// Regroups chunks, however they were cut, into batches of whole events. No byte changes.

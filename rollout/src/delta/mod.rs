@@ -1,0 +1,109 @@
+//! Finds what is new in a request, so that storage grows with a conversation and not with its square.
+
+mod search;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::Rope;
+
+/// A body under this size is stored whole: comparing would cost more than it saves.
+const SMALL_BODY: usize = 2048;
+/// How many conversations of one session can interleave and still each be stored once.
+const MAX_TIPS: usize = 64;
+/// A request replaces a tip when it repeats all of it but this much.
+const TIP_SLACK: usize = 1024;
+/// The most that a session's tips hold together, unless the newest alone is larger.
+const MAX_TIP_BYTES: usize = 64 << 20;
+
+/// One stretch of a request's body.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Part {
+    /// This range of the body itself.
+    New(Range<usize>),
+    /// This range of the request of an earlier call.
+    Copy { call: u32, range: Range<usize> },
+}
+
+/// The latest request of each of a session's conversations, newest first.
+#[derive(Default)]
+pub(crate) struct Tips(VecDeque<(u32, Rope)>);
+
+impl Tips {
+    pub fn get(&self, call: u32) -> Option<&Rope> {
+        self.0.iter().find(|(number, _)| *number == call).map(|(_, rope)| rope)
+    }
+
+    /// Describes `body` by the tips. The usual turn costs one comparison and no hashing.
+    pub fn diff(&self, body: &[u8]) -> Vec<Part> {
+        let tips = self.0.iter().filter(|_| body.len() >= SMALL_BODY);
+        let scored = tips.map(|(call, tip)| (*call, tip, shared_ends(tip, body)));
+        let best = scored.min_by_key(|(.., (head, tail))| std::cmp::Reverse(head + tail));
+        let Some((call, tip, (head, tail))) = best else { return vec![Part::New(0..body.len())] };
+
+        let mut sources = vec![(call, tip, head..tip.len() - tail)];
+        // An early difference, such as a timestamp, says nothing of which conversation this is.
+        if head < (tip.len() - tail) / 2 {
+            let others = self.0.iter().filter(|(other, _)| *other != call);
+            sources.extend(others.map(|(call, tip)| (*call, tip, 0..tip.len())));
+        }
+        let mut parts = vec![Part::Copy { call, range: 0..head }];
+        search::describe(body, head..body.len() - tail, &sources, &mut parts);
+        parts.push(Part::Copy { call, range: tip.len() - tail..tip.len() });
+        parts.retain(|(Part::New(range) | Part::Copy { range, .. })| !range.is_empty());
+        parts
+    }
+
+    /// Makes a stored request a tip, in place of those that it continues.
+    pub fn admit(&mut self, call: u32, request: Rope, parts: &[Part]) {
+        if request.len() < SMALL_BODY {
+            return;
+        }
+        self.0.retain(|(number, tip)| covered(parts, *number) + TIP_SLACK < tip.len());
+        self.0.truncate(MAX_TIPS - 1);
+        while self.bytes() + request.len() > MAX_TIP_BYTES && self.0.pop_back().is_some() {}
+        self.0.push_front((call, request));
+    }
+
+    /// An upper bound on the memory held.
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|(_, tip)| tip.len()).sum()
+    }
+}
+
+/// How many distinct bytes of the request of `source` the parts copy.
+fn covered(parts: &[Part], source: u32) -> usize {
+    let mut ranges: Vec<_> = (parts.iter())
+        .filter_map(|part| match part {
+            Part::Copy { call, range } if *call == source => Some(range),
+            _ => None,
+        })
+        .collect();
+    ranges.sort_by_key(|range| range.start);
+    let (total, _) = ranges.iter().fold((0, 0), |(total, end), range| {
+        (total + range.end.saturating_sub(end.max(range.start)), end.max(range.end))
+    });
+    total
+}
+
+/// The lengths of the start and of the end that the two share, which never overlap.
+fn shared_ends(tip: &Rope, body: &[u8]) -> (usize, usize) {
+    let mut head = 0;
+    for piece in tip.pieces() {
+        let same = search::common_prefix(piece, &body[head..]);
+        head += same;
+        if same < piece.len() {
+            break;
+        }
+    }
+    let rest = &body[head.max(body.len().saturating_sub(tip.len() - head))..];
+    let mut tail = 0;
+    for piece in tip.pieces().iter().rev() {
+        let same = search::common_suffix(piece, &rest[..rest.len() - tail]);
+        tail += same;
+        if same < piece.len() {
+            break;
+        }
+    }
+    (head, tail)
+}

@@ -1,0 +1,114 @@
+//! Brings written logs to the disk within 100 ms, off the path of calls.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crate::Error;
+
+/// How long writes gather. The rest of the 100 ms is for the disk.
+const GATHER: Duration = Duration::from_millis(80);
+/// Syncs that run side by side share the file system's journal commits.
+const FILES_PER_THREAD: usize = 16;
+const MAX_THREADS: usize = 16;
+
+/// A file or folder that the syncer looks after.
+pub(super) struct Synced {
+    pub file: File,
+    pub path: PathBuf,
+    scheduled: AtomicBool,
+    /// The kernel reports a failed sync only once, so it is remembered here.
+    failure: OnceLock<io::ErrorKind>,
+}
+
+impl Synced {
+    pub fn new(file: File, path: PathBuf) -> Arc<Self> {
+        Arc::new(Self { file, path, scheduled: false.into(), failure: OnceLock::new() })
+    }
+
+    pub fn sync(&self) -> Result<(), Error> {
+        self.scheduled.store(false, Ordering::SeqCst);
+        if let Err(error) = self.file.sync_data() {
+            self.failure.get_or_init(|| error.kind());
+        }
+        self.check()
+    }
+
+    pub fn check(&self) -> Result<(), Error> {
+        self.failure.get().map_or(Ok(()), |&kind| Err(Error::at(&self.path)(kind.into())))
+    }
+}
+
+pub(super) struct Syncer {
+    queue: mpsc::Sender<Option<Arc<Synced>>>,
+    thread: Option<JoinHandle<()>>,
+    failing: AtomicBool,
+}
+
+impl Syncer {
+    pub fn start() -> io::Result<Self> {
+        let (queue, scheduled) = mpsc::channel();
+        let thread = thread::Builder::new().name("syncer".into()).spawn(move || {
+            while let Ok(Some(first)) = scheduled.recv() {
+                thread::park_timeout(GATHER);
+                let batch: Vec<_> = [Some(first)].into_iter().chain(scheduled.try_iter()).collect();
+                let stopped = batch.iter().any(Option::is_none);
+                sync_all(&batch.into_iter().flatten().collect::<Vec<_>>());
+                if stopped {
+                    break;
+                }
+            }
+        })?;
+        Ok(Self { queue, thread: Some(thread), failing: false.into() })
+    }
+
+    /// A file is in the queue at most once, which bounds the queue.
+    pub fn schedule(&self, file: &Arc<Synced>) {
+        if !file.scheduled.swap(true, Ordering::SeqCst) {
+            let _ = self.queue.send(Some(file.clone()));
+        }
+    }
+
+    /// Notes whether the latest write worked.
+    pub fn report(&self, worked: bool) {
+        if self.failing() == worked {
+            self.failing.store(!worked, Ordering::Relaxed);
+        }
+    }
+
+    pub fn failing(&self) -> bool {
+        self.failing.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Syncer {
+    fn drop(&mut self) {
+        let _ = self.queue.send(None);
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+}
+
+fn sync_all(files: &[Arc<Synced>]) {
+    let sync = |files: &[Arc<Synced>]| {
+        for error in files.iter().filter_map(|file| file.sync().err()) {
+            tracing::error!("cannot sync {error}");
+        }
+    };
+    let mut shares = files.chunks(files.len().div_ceil(MAX_THREADS).max(FILES_PER_THREAD));
+    let own = shares.next().unwrap_or_default();
+    thread::scope(|scope| {
+        for share in shares {
+            if thread::Builder::new().spawn_scoped(scope, move || sync(share)).is_err() {
+                sync(share);
+            }
+        }
+        sync(own);
+    });
+}

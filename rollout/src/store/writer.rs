@@ -1,0 +1,207 @@
+//! Appends a session's calls to its log. A record that was written survives `kill -9`.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rollway_wire::Note;
+
+use super::reader::{self, Damage, Entry};
+use super::record::{Begin, End, Packed, Record};
+use super::syncer::{Synced, Syncer};
+use crate::delta::{Part, Tips};
+use crate::{Counts, Error, Outcome, Reply};
+
+/// A call that has begun in one log.
+#[derive(Debug)]
+pub struct CallNumber(u32);
+
+/// The one writer of a log, among all processes: it holds a lock on the file.
+pub struct LogWriter {
+    file: Arc<Synced>,
+    syncer: Arc<Syncer>,
+    len: u64,
+    begun: u32,
+    unended: BTreeSet<u32>,
+    tips: Tips,
+    summary: Summary,
+}
+
+/// What the ended calls add up to.
+#[derive(Default)]
+struct Summary {
+    counts: Counts,
+    notes: HashMap<String, Vec<Bytes>>,
+    note_bytes: usize,
+}
+
+impl Summary {
+    fn add(&mut self, outcome: Outcome, [input, output]: [u64; 2], notes: Vec<Note>) {
+        let counts = &mut self.counts;
+        counts.calls += 1;
+        counts.failed_calls += u64::from(outcome.is_failure());
+        counts.input_tokens = counts.input_tokens.saturating_add(input);
+        counts.output_tokens = counts.output_tokens.saturating_add(output);
+        for note in notes.into_iter().filter(|_| outcome == Outcome::Ok) {
+            self.note_bytes += note.data.len();
+            self.notes.entry(note.topic).or_default().push(note.data);
+        }
+    }
+}
+
+impl LogWriter {
+    /// Takes up a locked log where it stopped. Calls that a crash left open become `cut`.
+    pub(super) fn resume(
+        mut file: File,
+        path: PathBuf,
+        id: &str,
+        syncer: Arc<Syncer>,
+    ) -> Result<Self, Error> {
+        let mut log = Vec::new();
+        file.read_to_end(&mut log).map_err(Error::at(&path))?;
+        let stored = log.len() as u64;
+        let (mut tips, mut summary) = (Tips::default(), Summary::default());
+        let scanned = reader::scan(log.into(), |entry| {
+            match entry {
+                Entry::Begun(call, begin, request) => {
+                    tips.admit(call, request.clone(), &begin.parts().collect::<Vec<_>>());
+                }
+                Entry::Ended(.., end) => {
+                    let tokens = [end.input_tokens, end.output_tokens];
+                    summary.add(end.outcome_of()?, tokens, end.unpack_notes()?);
+                }
+            }
+            Some(())
+        })
+        .map_err(|Damage(offset)| Error::Damaged {
+            id: id.into(),
+            path: path.clone(),
+            offset,
+        })?;
+        if scanned.len < stored {
+            file.set_len(scanned.len).map_err(Error::at(&path))?;
+        }
+        let mut writer = Self {
+            file: Synced::new(file, path),
+            syncer,
+            len: scanned.len,
+            begun: scanned.begun,
+            unended: scanned.unended.into_iter().collect(),
+            tips,
+            summary,
+        };
+        writer.cut_unended()?;
+        Ok(writer)
+    }
+
+    /// Finds what `body` has that the session's earlier requests did not.
+    pub fn draft(&mut self, body: &[u8]) -> Draft<'_> {
+        let parts = self.tips.diff(body);
+        let (stored_parts, new) = Begin::split(body, &parts);
+        Draft { log: self, parts, stored_parts, new }
+    }
+
+    /// Stores how a call ended, with its notes, and the input and output tokens that it used.
+    pub fn end(&mut self, call: CallNumber, reply: Reply, tokens: [u64; 2]) -> Result<(), Error> {
+        if !self.unended.contains(&call.0) {
+            return Err(Error::Conflict("the session ended before this call did".into()));
+        }
+        let (outcome, notes) = (reply.outcome, reply.notes.clone());
+        self.append(&Record { begin: None, end: Some(End::of(call.0, reply, tokens)) })?;
+        self.unended.remove(&call.0);
+        self.summary.add(outcome, tokens, notes);
+        Ok(())
+    }
+
+    /// Ends every call that is still open, and syncs.
+    pub(super) fn seal(&mut self) -> Result<u64, Error> {
+        self.cut_unended()?;
+        self.file.sync()?;
+        Ok(self.len)
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.summary.counts
+    }
+
+    /// The calls that have begun, whether or not they have ended.
+    pub fn begun(&self) -> u64 {
+        self.begun.into()
+    }
+
+    /// The notes on `topic` of the calls that ended `ok`.
+    pub fn notes(&self, topic: &str) -> &[Bytes] {
+        self.summary.notes.get(topic).map_or(&[], Vec::as_slice)
+    }
+
+    /// About how much memory dropping this writer frees.
+    pub fn memory(&self) -> usize {
+        self.tips.bytes() + self.summary.note_bytes
+    }
+
+    fn cut_unended(&mut self) -> Result<(), Error> {
+        while let Some(&call) = self.unended.first() {
+            self.end(CallNumber(call), Reply::empty(Outcome::Cut), [0, 0])?;
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, record: &Record) -> Result<(), Error> {
+        self.file.check()?;
+        let frame = record.frame();
+        let written = self.file.file.write_all_at(&frame, self.len);
+        self.syncer.report(written.is_ok());
+        if let Err(cause) = written {
+            // Should this fail too, the next record overwrites the torn one.
+            let _ = self.file.file.set_len(self.len);
+            return Err(Error::at(&self.file.path)(cause));
+        }
+        self.len += frame.len() as u64;
+        self.syncer.schedule(&self.file);
+        Ok(())
+    }
+}
+
+/// A request that is ready to be stored.
+pub struct Draft<'a> {
+    log: &'a mut LogWriter,
+    parts: Vec<Part>,
+    stored_parts: Vec<u32>,
+    new: Bytes,
+}
+
+impl Draft<'_> {
+    pub fn new_bytes(&self) -> &[u8] {
+        &self.new
+    }
+
+    pub fn begin(self, request_id: &str, method: &str, path: &str) -> Result<CallNumber, Error> {
+        let Self { log, parts, stored_parts, new } = self;
+        let begin = Begin {
+            request_id: request_id.into(),
+            method: method.into(),
+            path: path.into(),
+            started_at: jiff::Timestamp::now().as_microsecond().unsigned_abs(),
+            parts: stored_parts,
+            new: Packed::of(new.clone()),
+        };
+        let request = begin.join(new, |call| log.tips.get(call)).expect("parts come from the tips");
+        log.append(&Record { begin: Some(begin), end: None })?;
+        let call = log.begun;
+        log.begun += 1;
+        log.unended.insert(call);
+        log.tips.admit(call, request, &parts);
+        Ok(CallNumber(call))
+    }
+}
+
+impl Drop for LogWriter {
+    /// The syncer may keep the file open a little longer, but must not keep the lock.
+    fn drop(&mut self) {
+        let _ = self.file.file.unlock();
+    }
+}
