@@ -1,1 +1,37 @@
 //! A recording gateway between sandboxed LLM agents and the models they call.
+//!
+//! [`Gateway`] is the way in for a program that embeds one. `ARCHITECTURE.md` follows a call.
+
+// The tunnel alone uses only a part of the modules that it shares with the gateway.
+#![cfg_attr(not(feature = "gateway"), allow(dead_code, unused_imports))]
+
+mod agent;
+pub mod cli;
+mod net;
+mod os;
+mod secret;
+mod tunnel;
+mod wait;
+
+#[cfg(feature = "gateway")]
+mod config;
+#[cfg(feature = "gateway")]
+mod control;
+#[cfg(feature = "gateway")]
+mod egress;
+#[cfg(feature = "gateway")]
+mod forward;
+#[cfg(feature = "gateway")]
+mod gateway;
+#[cfg(feature = "gateway")]
+mod sessions;
+#[cfg(feature = "gateway")]
+mod supervisor;
+#[cfg(feature = "gateway")]
+mod wiring;
+
+pub use net::{Address, Listener, Server};
+pub use secret::Secret;
+
+#[cfg(feature = "gateway")]
+pub use {config::Config, gateway::Gateway};

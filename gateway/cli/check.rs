@@ -1,0 +1,48 @@
+//! `rollway check`: proves a set-up before a run.
+
+use std::process::ExitCode;
+
+use super::flags::GatewayFlags;
+use super::process::{Signals, print_line};
+use crate::gateway::Hops;
+use crate::os;
+use crate::secret::redact_message;
+use crate::wiring::wire;
+
+pub async fn main(flags: GatewayFlags) -> anyhow::Result<ExitCode> {
+    let mut signals = Signals::new()?;
+    let config = flags.config()?;
+    print_line(format!("ok    config: {} paths are declared", config.routes.len()))?;
+    let hops = Hops::start(wire(config, &os::own_program()?).await?.0);
+    print_line(format!("ok    egress: {}", hops.wiring.policy.describe()))?;
+    let failures = signals.interrupt(report(&hops)).await;
+    hops.stop().await;
+    let failures = failures?;
+    anyhow::ensure!(failures.is_empty(), "the check failed:\n{}", failures.join("\n"));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints what works, and returns what does not.
+async fn report(hops: &Hops) -> anyhow::Result<Vec<String>> {
+    let mut failures = Vec::new();
+    for (name, wired) in &hops.wiring.hops {
+        match wired.hop.check().await {
+            Ok(found) => {
+                for finding in
+                    found.iter().map(String::as_str).chain(found.is_empty().then_some("ready"))
+                {
+                    print_line(format!(
+                        "ok    {name} ({}): {}",
+                        wired.kind,
+                        redact_message(finding)
+                    ))?;
+                }
+            }
+            Err(error) => {
+                print_line(format!("FAIL  {name} ({})", wired.kind))?;
+                failures.push(format!("{name}: {error}"));
+            }
+        }
+    }
+    Ok(failures)
+}

@@ -1,0 +1,89 @@
+//! The flags that describe a gateway and its data folder, shared by several commands.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use rollway_wire::Api;
+use serde::de::DeserializeOwned;
+
+use crate::config::{Config, Kind, UpstreamConfig};
+
+/// Reads a flag's value as the config reads the same word.
+pub fn word<T: DeserializeOwned>(text: &str) -> Result<T, serde_json::Error> {
+    serde_json::from_value(text.to_ascii_lowercase().into())
+}
+
+#[derive(clap::Args)]
+pub struct DataFlag {
+    /// The folder for sessions and trajectories [default: `rollway` in the user's data folder]
+    #[arg(long, value_name = "DIR", env = "ROLLWAY_DATA", global = true)]
+    data: Option<PathBuf>,
+}
+
+impl DataFlag {
+    pub fn folder(&self) -> anyhow::Result<PathBuf> {
+        let usual = || Some(dirs::data_dir()?.join("rollway"));
+        self.data
+            .clone()
+            .or_else(usual)
+            .context("there is no home folder; give --data or set ROLLWAY_DATA")
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Gateway")]
+pub struct GatewayFlags {
+    #[command(flatten)]
+    pub data: DataFlag,
+    /// The config file
+    #[arg(long, value_name = "FILE", conflicts_with = "Shorthand")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    shorthand: Shorthand,
+}
+
+#[derive(clap::Args)]
+struct Shorthand {
+    /// In place of a config: the one upstream, such as https://api.openai.com/v1
+    #[arg(long, value_name = "URL")]
+    upstream: Option<String>,
+    /// The variable that holds the upstream's key
+    #[arg(long, value_name = "VAR")]
+    key_env: Option<String>,
+    /// Replace the model of every request
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The one API that the upstream understands: chat, messages or responses
+    #[arg(long, value_name = "API", value_parser = word::<Api>)]
+    speaks: Option<Api>,
+}
+
+impl GatewayFlags {
+    pub fn config(&self) -> anyhow::Result<Config> {
+        // From here on this process holds keys.
+        crate::os::hide_memory();
+        self.config.as_deref().map_or_else(|| self.shorthand.config(), Config::load)
+    }
+}
+
+impl Shorthand {
+    fn config(&self) -> anyhow::Result<Config> {
+        let url = self
+            .upstream
+            .as_ref()
+            .context("name what to call: give --upstream URL or --config FILE")?;
+        let mut upstream =
+            UpstreamConfig::at(url.parse().map_err(|error| anyhow!("--upstream: {error}"))?);
+        upstream.key_env = self.key_env.clone();
+        upstream.load_key(Path::new(".")).context("--key-env")?;
+        upstream.set.extend(self.model.iter().map(|model| ("model".into(), model.as_str().into())));
+
+        let mut hops = Vec::new();
+        if let Some(speaks) = self.speaks {
+            let config = rollway_translate::Config { speaks, engine: Default::default() };
+            hops.push(("translate", Kind::Translate(config)));
+        }
+        hops.push(("upstream", Kind::Upstream(upstream)));
+        Ok(Config::chain(hops))
+    }
+}

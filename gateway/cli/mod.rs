@@ -1,0 +1,112 @@
+//! The command line.
+
+mod process;
+mod tunnel;
+
+#[cfg(feature = "gateway")]
+mod check;
+#[cfg(feature = "gateway")]
+mod client;
+#[cfg(feature = "gateway")]
+mod demo;
+#[cfg(feature = "gateway")]
+mod flags;
+#[cfg(feature = "gateway")]
+mod reward;
+#[cfg(feature = "gateway")]
+mod rollout;
+#[cfg(feature = "gateway")]
+mod run;
+#[cfg(feature = "gateway")]
+mod serve;
+#[cfg(feature = "gateway")]
+mod session;
+#[cfg(feature = "gateway")]
+mod sidecar;
+#[cfg(feature = "gateway")]
+mod trace;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::secret::redact_message;
+
+/// A recording gateway between sandboxed LLM agents and the models they call.
+#[derive(Parser)]
+#[command(name = "rollway", bin_name = "rollway", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[cfg(feature = "gateway")]
+    #[command(flatten)]
+    Gateway(Box<GatewayCommand>),
+    /// The sandbox's side: serve an agent on loopback, and carry its calls to a gateway
+    Tunnel(Box<tunnel::Args>),
+}
+
+#[cfg(feature = "gateway")]
+#[derive(Subcommand)]
+enum GatewayCommand {
+    /// Show the whole path of a call, with no key, model or network
+    Demo,
+    /// Run the gateway until SIGTERM
+    Serve(serve::Args),
+    /// Do one rollout: a session, a tunnel and an agent
+    Run(run::RunArgs),
+    /// Do one rollout in a sandbox with no network, over the stdio of the command that enters it
+    Attach(run::AttachArgs),
+    /// Make, list, finish and delete sessions
+    Session(session::Args),
+    /// Print trajectories, one JSON line each
+    Trace(trace::Args),
+    /// Validate the config, start the sidecars and probe the upstreams
+    Check(flags::GatewayFlags),
+    /// Run a built-in sidecar as a plain HTTP server
+    Sidecar(sidecar::Args),
+    #[command(hide = true, name = demo::AGENT_SUBCOMMAND)]
+    DemoAgent,
+    #[command(hide = true, name = crate::supervisor::warden::SUBCOMMAND)]
+    Warden {
+        #[arg(last = true, required = true)]
+        words: Vec<std::ffi::OsString>,
+    },
+}
+
+/// Runs the command that this process was started with.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    process::log_to_stderr();
+    run(command).unwrap_or_else(|error| {
+        let reader_left = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
+        if !error.downcast_ref().is_some_and(reader_left) {
+            eprintln!("rollway: {}", redact_message(&format!("{error:#}")));
+        }
+        ExitCode::FAILURE
+    })
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Tunnel(args) => process::block_on(tunnel::main(*args)),
+        #[cfg(feature = "gateway")]
+        Command::Gateway(command) => match *command {
+            GatewayCommand::Demo => process::block_on(demo::main()),
+            GatewayCommand::DemoAgent => process::block_on(demo::agent()),
+            GatewayCommand::Serve(args) => process::block_on(serve::main(args)),
+            GatewayCommand::Run(args) => process::block_on(run::run(args)),
+            GatewayCommand::Attach(args) => process::block_on(run::attach(args)),
+            GatewayCommand::Session(args) => process::block_on(session::main(args)),
+            GatewayCommand::Trace(args) => process::block_on(trace::main(args)),
+            GatewayCommand::Check(flags) => process::block_on(check::main(flags)),
+            GatewayCommand::Sidecar(args) => process::block_on(sidecar::main(args)),
+            GatewayCommand::Warden { words } => {
+                Ok(crate::supervisor::warden::run(&words).map(|()| ExitCode::SUCCESS)?)
+            }
+        },
+    }
+}

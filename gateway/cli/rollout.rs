@@ -1,0 +1,213 @@
+//! One session from its start to its reward, on a gateway of its own or on a running one.
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use http::{HeaderValue, Method, StatusCode, header};
+use rollway_rollout::NewSession;
+use rollway_wire::Hop;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::client::{Client, ConnectFlags, escaped, json_of, succeeded};
+use super::flags::GatewayFlags;
+use super::process::Signals;
+use super::reward;
+use super::session::SessionFlags;
+use crate::agent::Exit;
+use crate::config::Config;
+use crate::control::token;
+use crate::net::{Address, Door, Listener, Server};
+use crate::secret::Secret;
+use crate::sessions::Live;
+use crate::{Gateway, os, tunnel};
+
+const OWN_QUEUE: &str = "runs";
+/// A finished rollout is worth a long wait for a gateway that is restarting.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("remote").arg("connect").conflicts_with_all(["config", "Shorthand", "control"])))]
+pub struct Flags {
+    /// The session's id. One that is still open is resumed [default: a random one]
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    #[command(flatten)]
+    settings: SessionFlags,
+    /// A shell command to run after the agent. Its last line is the reward
+    #[arg(long, value_name = "CMD")]
+    reward: Option<String>,
+    /// Serve the control API here too
+    #[arg(long, value_name = "ADDR")]
+    control: Option<Address>,
+    #[command(flatten)]
+    remote: ConnectFlags,
+    #[command(flatten)]
+    gateway: GatewayFlags,
+}
+
+pub struct Rollout {
+    pub id: String,
+    /// Takes the agent's calls, and adds the session's key.
+    pub door: Door,
+    /// The variables that hold keys.
+    pub withheld: Vec<String>,
+    pub client: Client,
+    reward: Option<String>,
+    own: Option<Own>,
+}
+
+struct Own {
+    gateway: Gateway,
+    control: Server,
+    /// Keeps other processes from taking the session, or expiring it.
+    _held: Arc<Live>,
+}
+
+/// How the agent's part of a rollout ended.
+pub enum Ending {
+    Exited(Exit),
+    /// There was no agent of ours, and serving was stopped.
+    Served,
+    /// The agent never ran.
+    Failed(anyhow::Error),
+}
+
+impl Flags {
+    pub async fn start(self) -> anyhow::Result<Rollout> {
+        let data = self.gateway.data.folder()?;
+        let asked = self.settings.into_request(self.session);
+        let rollout = match &self.remote.connect {
+            Some(url) => Rollout::remote(url, self.remote.ca_file.as_deref(), &data, asked).await,
+            None => Rollout::own(self.gateway.config()?, &data, asked, self.control).await,
+        };
+        Ok(Rollout { reward: self.reward, ..rollout? })
+    }
+}
+
+impl Rollout {
+    pub async fn own(
+        config: Config,
+        data: &Path,
+        mut asked: NewSession,
+        control: Option<Address>,
+    ) -> anyhow::Result<Self> {
+        let listener = match control {
+            Some(address) => Some(Listener::bind(&address).await.context("--control")?),
+            None => None,
+        };
+        let withheld = config.key_variables();
+        let gateway = Gateway::start(config, data, &os::own_program()?).await?;
+        let control = Server::on_this_runtime();
+        if let Some(listener) = listener {
+            tracing::info!("the control API is at {}", listener.url());
+            gateway.serve_control(&control, listener, token::find_or_make(data)?, None);
+        }
+        let client = Client::local(gateway.control(None, CancellationToken::new()));
+        asked.queue.get_or_insert(OWN_QUEUE.into());
+        let (id, key, _) = open_session(&client, asked).await?;
+        let held = gateway.sessions.hold(&id)?;
+        let door = with_key(gateway.forward.clone(), key.header("Bearer ")?);
+        Ok(Self {
+            id,
+            door,
+            withheld,
+            client,
+            reward: None,
+            own: Some(Own { gateway, control, _held: held }),
+        })
+    }
+
+    async fn remote(
+        url: &str,
+        ca_file: Option<&Path>,
+        data: &Path,
+        asked: NewSession,
+    ) -> anyhow::Result<Self> {
+        let impatient = Client::remote(url, ca_file, data, Duration::ZERO)?;
+        let (id, key, session_url) = open_session(&impatient, asked).await?;
+        let connected = async {
+            let session_url = session_url
+                .context("that gateway takes no tunnels; connect to a `rollway serve`")?;
+            tunnel::Client::connect(tunnel::Dialer::new(&session_url, ca_file)?, &key).await
+        };
+        let tunnel = connected.await.with_context(|| {
+            format!("the session {id:?} is open, but its `url`, which --advertise sets, fails")
+        })?;
+        let client = Client::remote(url, ca_file, data, PATIENCE)?;
+        Ok(Self {
+            id,
+            door: Hop::shared(tunnel),
+            withheld: Vec::new(),
+            client,
+            reward: None,
+            own: None,
+        })
+    }
+
+    /// Grades and publishes the session, and gives the status to exit with.
+    pub async fn finish(&self, ending: Ending, signals: &mut Signals) -> anyhow::Result<ExitCode> {
+        let aborted = |reason: &str| json!({"state": "aborted", "end_reason": reason});
+        let (mut end, code, mut failure) = match ending {
+            Ending::Exited(Exit { code, stopped: true }) => (aborted("stopped"), code, None),
+            Ending::Exited(Exit { code, .. }) => {
+                (json!({"end_reason": "agent_exit", "agent_exit": code}), code, None)
+            }
+            Ending::Served if self.reward.is_some() => (json!({"end_reason": "stopped"}), 0, None),
+            Ending::Served => (aborted("stopped"), 0, None),
+            Ending::Failed(error) => (aborted("agent_not_started"), 1, Some(error)),
+        };
+        let session = format!("/sessions/{}", escaped(&self.id));
+        if let Some(script) = self.reward.as_ref().filter(|_| end.get("state").is_none()) {
+            // Whatever the agent left running must not add calls while it is graded.
+            self.client.json(Method::POST, &format!("{session}/close"), &Value::Null).await?;
+            match signals.interrupt(reward::grade(script, &self.withheld, &self.id, code)).await {
+                Ok(reward) => end["reward"] = reward.into(),
+                Err(error) => {
+                    end["end_reason"] = "reward_failed".into();
+                    failure = Some(
+                        error.context("the --reward command failed, so the session has no reward"),
+                    );
+                }
+            }
+        }
+        self.client.json(Method::POST, &format!("{session}/finish"), &end).await?;
+        failure.map_or(Ok(code.into()), Err)
+    }
+
+    pub async fn stop(self) -> anyhow::Result<()> {
+        let Some(own) = self.own else { return Ok(()) };
+        // A long poll on our control API gets the trajectory before we go.
+        let _ = tokio::time::timeout(Duration::from_secs(2), own.control.drain()).await;
+        own.gateway.stop().await
+    }
+}
+
+/// Makes the session, or resumes an open one with that id. Gives its id, key and URL.
+async fn open_session(
+    client: &Client,
+    asked: NewSession,
+) -> anyhow::Result<(String, Secret, Option<String>)> {
+    let mut answer = client.ask(Method::POST, "/sessions", &json!(asked)).await?;
+    if let Some(id) = asked.id.filter(|_| answer.status() == StatusCode::CONFLICT) {
+        answer = client
+            .ask(Method::POST, &format!("/sessions/{}/key", escaped(&id)), &Value::Null)
+            .await?;
+    }
+    let access = json_of(succeeded(answer).await?).await?;
+    let text = |name: &str| access[name].as_str().map(String::from);
+    let (id, key) =
+        text("id").zip(text("key")).context("the answer is not a session; check --connect")?;
+    Ok((id, Secret::new(&key), text("url")))
+}
+
+fn with_key(forward: Door, key: HeaderValue) -> Door {
+    Door::from_fn(move |mut request| {
+        request.headers_mut().remove("x-api-key");
+        request.headers_mut().insert(header::AUTHORIZATION, key.clone());
+        forward.send(request)
+    })
+}

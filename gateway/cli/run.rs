@@ -1,0 +1,115 @@
+//! `rollway run` and `rollway attach`: one rollout, with the agent here or in a sandbox.
+
+use std::ffi::OsString;
+use std::process::{ExitCode, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio_util::io::InspectReader;
+
+use super::process::Signals;
+use super::rollout::{Ending, Flags, Rollout};
+use super::tunnel::AgentSide;
+use crate::agent::{self, Exit};
+use crate::net::Server;
+use crate::tunnel;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  rollway run --upstream http://127.0.0.1:8000 --reward ./grade.sh -- python agent.py"
+)]
+pub struct RunArgs {
+    #[command(flatten)]
+    side: AgentSide,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  rollway attach --config gw.toml -- docker exec -i box rollway tunnel --stdio -- python agent.py"
+)]
+pub struct AttachArgs {
+    /// A command that enters the sandbox, and ends in `rollway tunnel --stdio -- AGENT…`
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub async fn run(args: RunArgs) -> anyhow::Result<ExitCode> {
+    let listener = args.side.bind().await?;
+    roll(args.flags, async |rollout, signals| {
+        args.side
+            .serve(listener, rollout.door.clone(), &rollout.withheld, false, signals.next())
+            .await
+    })
+    .await
+}
+
+pub async fn attach(args: AttachArgs) -> anyhow::Result<ExitCode> {
+    roll(args.flags, async |rollout, signals| {
+        through_stdio(&args.command, rollout, signals).await.map(Some)
+    })
+    .await
+}
+
+async fn roll(
+    flags: Flags,
+    agent: impl AsyncFnOnce(&Rollout, &mut Signals) -> anyhow::Result<Option<Exit>>,
+) -> anyhow::Result<ExitCode> {
+    let mut signals = Signals::new()?;
+    let rollout = signals.interrupt(flags.start()).await?;
+    let ending = match agent(&rollout, &mut signals).await {
+        Ok(exit) => exit.map_or(Ending::Served, Ending::Exited),
+        Err(error) => Ending::Failed(error),
+    };
+    let code = rollout.finish(ending, &mut signals).await;
+    tracing::info!("session {} has ended; `rollway trace {0}` shows it", rollout.id);
+    rollout.stop().await?;
+    code
+}
+
+/// Runs a command, and is the gateway of the tunnel at the other end of its stdin and stdout.
+pub async fn through_stdio(
+    words: &[OsString],
+    rollout: &Rollout,
+    signals: &mut Signals,
+) -> anyhow::Result<Exit> {
+    let mut command = agent::command(words, &rollout.withheld);
+    let mut child = agent::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+    let (output, input) = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
+
+    let spoke = Arc::new(AtomicBool::new(false));
+    let (heard, mut greeting) = (spoke.clone(), Vec::new());
+    let output = InspectReader::new(output, move |bytes| {
+        if greeting.len() < PREFACE.len() {
+            greeting.extend_from_slice(bytes);
+            heard.store(greeting.starts_with(PREFACE), Relaxed);
+        }
+    });
+    let door = tunnel::with_grpc(rollout.door.clone()).await;
+    let mut serving = tokio::spawn(Server::serve_pipe(tokio::io::join(output, input), door));
+    // Closing the pipes ends the tunnel, where a signal may not reach through `docker exec`.
+    let closer = serving.abort_handle();
+    let stop = async {
+        signals.next().await;
+        closer.abort();
+    };
+    let exit = agent::wait(child, stop).await?;
+    let _ = tokio::time::timeout(Duration::from_secs(1), &mut serving).await;
+    serving.abort();
+    ensure!(
+        exit.stopped || spoke.load(Relaxed),
+        "{:?} ended with status {} and never opened a tunnel; it must end in `rollway tunnel --stdio`, \
+         keep stdin open (-i), use no terminal (no -t), and print nothing else on stdout",
+        words[0],
+        exit.code
+    );
+    Ok(exit)
+}
+
+/// How every gRPC client begins.
+const PREFACE: &[u8] = b"PRI * HTTP/2.0";

@@ -1,0 +1,122 @@
+//! The control API, for trainers and operators.
+
+mod extract;
+mod pause;
+mod sessions;
+mod status;
+pub mod token;
+mod trace;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use http::StatusCode;
+use rollway_wire::Error;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+pub use self::pause::Pauses;
+pub use self::trace::{JSON_LINES, NEXT_CURSOR};
+use crate::forward::Tally;
+use crate::net::{Door, boxed, reply_cut};
+use crate::secret::{self, Secret};
+use crate::sessions::Sessions;
+use crate::wiring::Wiring;
+
+/// These need no token.
+const OPEN_PATHS: [&str; 2] = ["/healthz", "/readyz"];
+
+pub struct Control {
+    pub sessions: Arc<Sessions>,
+    /// None when a data folder is read with no gateway.
+    pub running: Option<Running>,
+    pub session_url: Option<String>,
+    /// Ends long polls.
+    pub draining: CancellationToken,
+}
+
+pub struct Running {
+    pub wiring: Arc<Wiring>,
+    pub tally: Arc<Tally>,
+    pub pauses: Arc<Pauses>,
+}
+
+type State = axum::extract::State<Arc<Control>>;
+type Answer<T = axum::Json<serde_json::Value>> = Result<T, Refusal>;
+
+pub struct Refusal(Error);
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> axum::response::Response {
+        let message = secret::redact_message(&self.0.message);
+        Error { message, ..self.0 }.to_http().map(Into::into)
+    }
+}
+
+fn bad_request(message: impl ToString) -> Refusal {
+    Error::bad_request("bad_request", message.to_string()).into()
+}
+
+fn not_found(message: impl ToString) -> Refusal {
+    Error::new(StatusCode::NOT_FOUND, "not_found", message.to_string()).into()
+}
+
+impl Control {
+    /// With no token, for a caller in this process.
+    pub fn door(self, token: Option<Secret>) -> Door {
+        let router = Router::new()
+            .route("/healthz", get(status::health))
+            .route("/readyz", get(status::readiness))
+            .route("/status", get(status::status))
+            .route("/sessions", post(sessions::create).get(sessions::list))
+            .route("/sessions/{id}", get(sessions::look).delete(sessions::delete))
+            .route("/sessions/{id}/key", post(sessions::rekey))
+            .route("/sessions/{id}/close", post(sessions::close))
+            .route("/sessions/{id}/finish", post(sessions::finish))
+            .route("/trace", get(trace::page).delete(trace::acknowledge))
+            .route("/trace/{id}", get(trace::one))
+            .route("/pause", post(pause::pause))
+            .route("/resume", post(pause::resume))
+            .route(
+                "/upstreams/{name}/members",
+                post(status::add_member).delete(status::remove_member),
+            )
+            .fallback(async || {
+                not_found("the control API has no such path; agents call the other port")
+            })
+            .method_not_allowed_fallback(async || {
+                Refusal(Error::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "wrong_method",
+                    "this path takes another method",
+                ))
+            })
+            .with_state(Arc::new(self));
+        Door::from_fn(move |request| {
+            let holds =
+                |token: &Secret| secret::presented(request.headers()).any(|key| token.matches(key));
+            let allowed =
+                OPEN_PATHS.contains(&request.uri().path()) || token.as_ref().is_none_or(holds);
+            let answered = allowed.then(|| router.clone().oneshot(request));
+            async move {
+                let message = "the admin token is missing or wrong; send ROLLWAY_ADMIN_TOKEN, or the \
+                    content of `admin-token` in the gateway's data folder, as `Authorization: Bearer TOKEN`";
+                let refusal = || Error::new(StatusCode::UNAUTHORIZED, "wrong_token", message);
+                let Ok(response) = answered.ok_or_else(refusal)?.await;
+                Ok(response.map(|body| boxed(body, reply_cut)))
+            }
+        })
+    }
+
+    fn running(&self) -> Answer<&Running> {
+        self.running.as_ref().ok_or_else(|| not_found("no gateway is running"))
+    }
+}

@@ -1,0 +1,147 @@
+//! `/pause` and `/resume`, around a weight update.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use axum::Json;
+use http::StatusCode;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rollway_wire::Error;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::extract::Body;
+use super::{Answer, State, bad_request, not_found};
+use crate::egress::{Gate, PauseMode};
+use crate::sessions::Sessions;
+use crate::wiring::Wiring;
+
+const SETTING: &str = "pauses";
+
+/// What is kept of each gate, by its hop's name.
+type Saved = BTreeMap<String, GateState>;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct GateState {
+    paused: bool,
+    weight_version: Option<String>,
+}
+
+pub struct Pauses {
+    wiring: Arc<Wiring>,
+    saved: tokio::sync::Mutex<Saved>,
+    store: OnceLock<Arc<Sessions>>,
+    resumed_at: Mutex<Timestamp>,
+}
+
+impl Pauses {
+    pub fn new(wiring: Arc<Wiring>) -> Arc<Self> {
+        let resumed_at = Timestamp::UNIX_EPOCH.into();
+        Arc::new(Self { wiring, saved: Saved::new().into(), store: OnceLock::new(), resumed_at })
+    }
+
+    /// Takes up the pauses and weight versions of the last run, and keeps later ones.
+    pub fn persist_in(&self, sessions: Arc<Sessions>) -> anyhow::Result<()> {
+        let saved: Saved =
+            serde_json::from_str(sessions.store.setting(SETTING)?.as_deref().unwrap_or("{}"))?;
+        for (name, gate) in self.gates(None) {
+            let Some(state) = saved.get(name) else { continue };
+            gate.resume(state.weight_version.as_deref());
+            if state.paused {
+                gate.pause(PauseMode::Drain);
+                tracing::warn!(
+                    "{name:?} is still paused from before the restart; POST /resume lets calls through"
+                );
+            }
+        }
+        *self.saved.try_lock()? = saved;
+        self.store.get_or_init(|| sessions);
+        Ok(())
+    }
+
+    /// Since when nothing has been paused. None during a pause, which stops the idle clocks.
+    pub fn running_since(&self) -> Option<Timestamp> {
+        self.gates(None).all(|(_, gate)| !gate.is_paused()).then(|| *self.resumed_at.lock())
+    }
+
+    fn gates(&self, only: Option<&str>) -> impl Iterator<Item = (&String, &Arc<Gate>)> {
+        let gates =
+            self.wiring.hops.iter().filter_map(|(name, wired)| Some((name, wired.gate.as_ref()?)));
+        gates.filter(move |(name, _)| only.is_none_or(|only| only == *name))
+    }
+
+    /// Stores a change to the gates first, so that one that was answered outlives a restart.
+    async fn change(
+        &self,
+        only: Option<&str>,
+        change: impl Fn(&mut GateState),
+        apply: impl Fn(&Arc<Gate>, &GateState),
+    ) -> Answer<()> {
+        if self.gates(only).next().is_none() {
+            let known: Vec<_> = self.gates(None).map(|(name, _)| name).collect();
+            return Err(not_found(format!("there is no such upstream; there are {known:?}")));
+        }
+        let mut saved = self.saved.lock().await;
+        let mut changed = saved.clone();
+        self.gates(only).for_each(|(name, _)| change(changed.entry(name.clone()).or_default()));
+        if let Some(sessions) = self.store.get() {
+            let json = json!(changed).to_string();
+            sessions.blocking(move |sessions| sessions.store.set_setting(SETTING, &json)).await?;
+        }
+        *self.resumed_at.lock() = Timestamp::now();
+        self.gates(only).for_each(|(name, gate)| apply(gate, &changed[name]));
+        *saved = changed;
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pause {
+    mode: Option<PauseMode>,
+    upstream: Option<String>,
+}
+
+pub async fn pause(control: State, Body(Pause { mode, upstream }): Body<Pause>) -> Answer {
+    let (pauses, only) = (&control.running()?.pauses, upstream.as_deref());
+    pauses
+        .change(only, |state| state.paused = true, |gate, _| gate.pause(mode.unwrap_or_default()))
+        .await?;
+    let gates: Vec<_> = pauses.gates(only).map(|(_, gate)| gate.clone()).collect();
+    for gate in gates {
+        if !gate.drained().await {
+            let message = "a resume came before the engine was idle; pause again";
+            return Err(Error::new(StatusCode::CONFLICT, "resumed", message).into());
+        }
+    }
+    Ok(Json(json!({"paused": true})))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {
+    weight_version: Option<Value>,
+    upstream: Option<String>,
+}
+
+pub async fn resume(
+    control: State,
+    Body(Resume { weight_version, upstream }): Body<Resume>,
+) -> Answer {
+    let version = match weight_version {
+        None => None,
+        Some(Value::String(name)) => Some(name),
+        Some(Value::Number(step)) => Some(step.to_string()),
+        Some(_) => return Err(bad_request("`weight_version` is a string or a number")),
+    };
+    let change = |state: &mut GateState| {
+        *state = GateState {
+            paused: false,
+            weight_version: version.clone().or(state.weight_version.take()),
+        };
+    };
+    let apply = |gate: &Arc<Gate>, state: &GateState| gate.resume(state.weight_version.as_deref());
+    control.running()?.pauses.change(upstream.as_deref(), change, apply).await?;
+    Ok(Json(json!({"paused": false})))
+}

@@ -1,0 +1,102 @@
+//! `/sessions`: making, listing, closing, finishing and deleting.
+
+use axum::Json;
+use http::StatusCode;
+use rollway_rollout::{End, Filter, NewSession, Session, State as SessionState};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::extract::{Body, Name, Query, page_size};
+use super::{Answer, Control, State, bad_request};
+use crate::secret::{self, Secret, Text};
+
+fn access(control: &Control, (session, key): (Session, Secret)) -> Json<Value> {
+    Json(json!({"id": session.id, "key": key.expose(), "url": control.session_url}))
+}
+
+/// A harness may put an exception's text, key and all, in `meta`.
+fn without_secrets(meta: Value) -> Value {
+    let json = meta.to_string();
+    serde_json::from_slice(&secret::redact(json.as_bytes(), Text::Content)).unwrap_or(meta)
+}
+
+pub async fn create(
+    control: State,
+    Body(asked): Body<NewSession>,
+) -> Answer<(StatusCode, Json<Value>)> {
+    let asked = NewSession { meta: asked.meta.map(without_secrets), ..asked };
+    let made = control.sessions.blocking(|sessions| sessions.create(asked)).await?;
+    Ok((StatusCode::CREATED, access(&control, made)))
+}
+
+pub async fn rekey(control: State, Name(id): Name) -> Answer {
+    Ok(access(&control, control.sessions.blocking(move |sessions| sessions.rekey(&id)).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    queue: Option<String>,
+    group: Option<String>,
+    state: Option<SessionState>,
+    after: Option<u32>,
+    limit: Option<usize>,
+}
+
+pub async fn list(control: State, Query(asked): Query<Listing>) -> Answer {
+    let Listing { queue, group, state, after, limit } = asked;
+    let (filter, limit) = (Filter { queue, group, state }, page_size(limit, 100, 1000)?);
+    let page = control.sessions.blocking(move |sessions| {
+        let mut page = sessions.store.list(&filter, after.unwrap_or(0).into(), limit + 1)?;
+        let next = page
+            .drain(page.len().min(limit)..)
+            .next()
+            .map(|beyond| (beyond.number() - 1).to_string());
+        let page: Vec<_> = page.into_iter().map(|session| sessions.freshen(session)).collect();
+        Ok(json!({"sessions": page, "next": next}))
+    });
+    Ok(Json(page.await?))
+}
+
+pub async fn look(control: State, Name(id): Name) -> Answer<Json<Session>> {
+    Ok(Json(
+        control
+            .sessions
+            .blocking(move |sessions| Ok(sessions.freshen(sessions.store.get(&id)?)))
+            .await?,
+    ))
+}
+
+pub async fn delete(control: State, Name(id): Name) -> Answer {
+    control.sessions.blocking(move |sessions| sessions.delete(&id)).await?;
+    Ok(Json(json!({"deleted": 1})))
+}
+
+pub async fn close(control: State, Name(id): Name) -> Answer<Json<Session>> {
+    Ok(Json(control.sessions.blocking(move |sessions| sessions.close(&id)).await?))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Finish {
+    reward: Option<f64>,
+    meta: Option<Value>,
+    agent_exit: Option<i32>,
+    state: Option<SessionState>,
+    end_reason: Option<String>,
+}
+
+pub async fn finish(
+    control: State,
+    Name(id): Name,
+    Body(asked): Body<Finish>,
+) -> Answer<Json<Session>> {
+    let Finish { reward, meta, agent_exit, state, end_reason } = asked;
+    let state = match (state.unwrap_or(SessionState::Finished), reward) {
+        (state @ SessionState::Finished, _) | (state @ SessionState::Aborted, None) => state,
+        _ => return Err(bad_request("`state` is \"finished\", or \"aborted\" with no reward")),
+    };
+    let reason = end_reason.unwrap_or_else(|| state.to_string());
+    let end = End { state, reason, reward, meta: meta.map(without_secrets), agent_exit };
+    Ok(Json(control.sessions.blocking(move |sessions| sessions.end(&id, end)).await?))
+}

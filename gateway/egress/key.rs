@@ -1,0 +1,83 @@
+//! An upstream's real key, and the header that it goes in.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+use parking_lot::Mutex;
+
+use super::Endpoint;
+use crate::net::host::Host;
+use crate::secret::Secret;
+
+const REREAD_AFTER: Duration = Duration::from_millis(500);
+
+pub struct Key {
+    current: Mutex<Current>,
+    file: Option<PathBuf>,
+}
+
+struct Current {
+    bare: HeaderValue,
+    bearer: HeaderValue,
+    read_at: Instant,
+}
+
+impl Current {
+    fn of(key: &Secret) -> anyhow::Result<Self> {
+        Ok(Self { bare: key.header("")?, bearer: key.header("Bearer ")?, read_at: Instant::now() })
+    }
+}
+
+impl Key {
+    pub fn from_env(name: &str) -> anyhow::Result<Self> {
+        let looks_like_a_name = name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+        anyhow::ensure!(
+            looks_like_a_name,
+            "give the name of a variable that holds the key, not the key"
+        );
+        let key = Secret::from_env(name)
+            .ok_or_else(|| anyhow::anyhow!("the key variable {name} is not set; export it"))?;
+        Ok(Self { current: Current::of(&key)?.into(), file: None })
+    }
+
+    pub fn from_file(path: PathBuf) -> anyhow::Result<Self> {
+        Ok(Self { current: Current::of(&Secret::from_file(&path)?)?.into(), file: Some(path) })
+    }
+
+    /// `named` is the config's `key_header`.
+    pub(super) fn add(
+        &self,
+        headers: &mut HeaderMap,
+        to: &Endpoint,
+        path: &str,
+        named: Option<&HeaderName>,
+    ) {
+        let mut current = self.current.lock();
+        if let Some(path) = self.file.as_ref().filter(|_| current.read_at.elapsed() > REREAD_AFTER)
+        {
+            // A file that is being replaced may be missing or empty for a moment.
+            match Secret::from_file(path).and_then(|key| Current::of(&key)) {
+                Ok(fresh) => *current = fresh,
+                Err(_) => current.read_at = Instant::now(),
+            }
+        }
+        let is_anthropic = matches!(&to.host, Host::Name(name) if name == "api.anthropic.com");
+        let speaks_messages =
+            path.starts_with("/v1/messages") || headers.contains_key("anthropic-version");
+        match named {
+            Some(name) if name == header::AUTHORIZATION => {
+                headers.insert(name, current.bearer.clone())
+            }
+            Some(name) => headers.insert(name, current.bare.clone()),
+            None if is_anthropic => headers.insert("x-api-key", current.bare.clone()),
+            None => {
+                // vLLM, SGLang and OpenRouter serve Messages too, but read only a bearer token.
+                if speaks_messages {
+                    headers.insert("x-api-key", current.bare.clone());
+                }
+                headers.insert(header::AUTHORIZATION, current.bearer.clone())
+            }
+        };
+    }
+}

@@ -1,0 +1,19 @@
+//! The way out: to an upstream, or to a sidecar that is a process.
+
+mod endpoint;
+mod fields;
+mod gate;
+mod key;
+mod plain;
+mod policy;
+mod pool;
+mod reply;
+mod retry;
+mod transport;
+mod upstream;
+
+pub use endpoint::Endpoint;
+pub use gate::{Gate, PauseMode};
+pub use key::Key;
+pub use policy::{Policy, ProxyUrl};
+pub use upstream::{UNREACHABLE, Upstream};

@@ -1,0 +1,67 @@
+//! Reads a request whole: decoded, free of secrets, and within the limits on size and time.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{StatusCode, header};
+use http_body_util::BodyExt;
+use rollway_wire::{Body, Error, body};
+use tokio::time::{Instant, timeout_at};
+
+use crate::net::{encoding, request_cut};
+use crate::secret::{self, Text};
+use crate::sessions::Held;
+
+/// The longest that a body may pause, and the longest that it may take.
+const SILENCE: Duration = Duration::from_secs(30);
+const WHOLE: Duration = Duration::from_secs(300);
+const MAX_HEADER_BYTES: usize = 64 << 10;
+
+/// Secrets are masked before the request is recorded or sent on, so the record is what the model saw.
+pub(super) async fn read(head: &mut Parts, body: Body, held: &mut Held) -> Result<Bytes, Error> {
+    let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
+    let header_bytes = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+    if target.len() + header_bytes.sum::<usize>() > MAX_HEADER_BYTES {
+        let message = format!("the headers are over the limit of {} KiB", MAX_HEADER_BYTES >> 10);
+        return Err(Error::new(
+            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+            "headers_too_large",
+            message,
+        ));
+    }
+    let target = secret::redact(target.as_bytes(), Text::Content);
+    head.uri = http::Uri::try_from(&*target).map_err(|error| request_cut(error.to_string()))?;
+
+    let length = head
+        .headers
+        .get(header::CONTENT_LENGTH)
+        .and_then(|value| value.to_str().ok()?.parse().ok());
+    if length > Some(body::MAX_BYTES) {
+        return Err(Error::too_large());
+    }
+    let mut body = encoding::decode(&mut head.headers, body, request_cut)?;
+    let started = Instant::now();
+    let mut whole = Vec::new();
+    loop {
+        let deadline = (Instant::now() + SILENCE).min(started + WHOLE);
+        let frame = timeout_at(deadline, body.frame()).await.map_err(|_| too_slow())?;
+        let Some(frame) = frame.transpose()? else { break };
+        let chunk = frame.into_data().unwrap_or_default();
+        if whole.len() + chunk.len() > body::MAX_BYTES {
+            return Err(Error::too_large());
+        }
+        held.add(chunk.len())?;
+        if whole.is_empty() && http_body::Body::is_end_stream(&body) {
+            return Ok(secret::redact_bytes(chunk, Text::Content));
+        }
+        whole.reserve(length.unwrap_or(0).saturating_sub(whole.len()));
+        whole.extend_from_slice(&chunk);
+    }
+    Ok(secret::redact_bytes(whole.into(), Text::Content))
+}
+
+fn too_slow() -> Error {
+    let message = format!("the request paused for {SILENCE:?}, or took over {WHOLE:?}, to arrive");
+    Error::new(StatusCode::REQUEST_TIMEOUT, "slow_sender", message).retryable()
+}

@@ -1,0 +1,145 @@
+//! What an agent has been handed of one reply. It is stored before the agent gets the reply's end.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use bytes::Bytes;
+use http::{StatusCode, header, response};
+use rollway_rollout::{CallNumber, Outcome, Reply};
+use rollway_wire::sse::{self, Framer};
+use rollway_wire::{Api, Call, Ending, Error, StreamWatch, body, form};
+
+use super::Tally;
+use crate::sessions::{Admission, store_error};
+
+pub(super) struct Transcript {
+    admission: Admission,
+    call: Call,
+    number: CallNumber,
+    tally: Arc<Tally>,
+    usage_api: Api,
+    started: Instant,
+    reply: Reply,
+    handed: Vec<u8>,
+    /// For a model's stream, which is passed on in whole events and ends at its last one.
+    events: Option<(StreamWatch, Framer)>,
+}
+
+/// Bytes for the agent, and the outcome if the reply ends with them.
+pub(super) type Step = (Bytes, Option<Outcome>);
+
+impl Transcript {
+    pub fn new(
+        admission: Admission,
+        call: Call,
+        number: CallNumber,
+        path: &str,
+        tally: Arc<Tally>,
+    ) -> Self {
+        Self {
+            admission,
+            call,
+            number,
+            tally,
+            usage_api: Api::of_path(path).unwrap_or(Api::Chat),
+            started: Instant::now(),
+            reply: Reply::empty(Outcome::Ok),
+            handed: Vec::new(),
+            events: StreamWatch::of_path(path).map(|watch| (watch, Framer::default())),
+        }
+    }
+
+    pub fn head(&mut self, head: &response::Parts) {
+        let content_type =
+            head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        self.reply.status = Some(head.status.as_u16());
+        self.reply.content_type = content_type.unwrap_or_default().into();
+        if !head.status.is_success() {
+            self.reply.outcome = Outcome::Error;
+        }
+        self.events.take_if(|_| !head.status.is_success() || !sse::is_stream(&head.headers));
+    }
+
+    pub fn chunk(&mut self, chunk: Bytes) -> Result<Step, Error> {
+        if self.handed.len() + chunk.len() > body::MAX_BYTES {
+            let message = format!("the reply is over the limit of {} MiB", body::MAX_BYTES >> 20);
+            return Err(Error::new(StatusCode::BAD_GATEWAY, "reply_too_large", message));
+        }
+        let Some((watch, framer)) = &mut self.events else { return Ok((self.hand(chunk), None)) };
+        let batch = framer.push(chunk)?;
+        let ending = watch.see(&batch);
+        Ok((self.hand(batch), ending.map(outcome_of)))
+    }
+
+    /// The upstream's body has ended in good order, which a model's stream may have done too early.
+    pub fn close(&mut self) -> Result<Step, Error> {
+        let Some((watch, framer)) = &mut self.events else {
+            return Ok((Bytes::new(), Some(self.reply.outcome)));
+        };
+        let rest = framer.finish();
+        let ending =
+            watch.see(&rest).or_else(|| watch.at_close(&[&self.handed[..], &rest].concat()));
+        let ending = ending
+            .ok_or_else(|| crate::net::reply_cut("it closed before its last event".into()))?;
+        Ok((self.hand(rest), Some(outcome_of(ending))))
+    }
+
+    /// The API whose events the reply is made of.
+    pub fn api(&self) -> Option<Api> {
+        self.events.as_ref().map(|(watch, _)| watch.api())
+    }
+
+    pub fn hand(&mut self, bytes: Bytes) -> Bytes {
+        if self.handed.is_empty() && !bytes.is_empty() {
+            self.reply.first_byte_us = Some(self.elapsed_us());
+        }
+        self.handed.extend_from_slice(&bytes);
+        bytes
+    }
+
+    pub fn store(self, mut outcome: Outcome) -> Result<(), Error> {
+        // SDKs hang up on an error event, without waiting for what may follow it.
+        if self.events.as_ref().is_some_and(|(watch, _)| watch.failed()) {
+            outcome = Outcome::Error;
+        }
+        let remarks = std::mem::take(&mut *self.call.remarks());
+        let reply = Reply {
+            outcome,
+            duration_us: self.elapsed_us(),
+            body: self.handed.into(),
+            attempts: remarks.attempts,
+            mode: remarks.mode,
+            notes: remarks.notes,
+            ..self.reply
+        };
+        let tokens = tokens_used(self.usage_api, &reply);
+        let stored = self.admission.live.log()?.end(self.number, reply, tokens);
+        self.tally.ended(if stored.is_ok() { outcome } else { Outcome::Cut });
+        stored
+            .inspect_err(|error| tracing::error!("cannot record a call: {error}"))
+            .map_err(store_error)
+    }
+
+    fn elapsed_us(&self) -> u64 {
+        self.started.elapsed().as_micros() as u64
+    }
+}
+
+/// Input and output. Where a reply states no usage an event counts as a token, so that an agent
+/// cannot slip a budget by not asking for usage, or by hanging up.
+fn tokens_used(api: Api, reply: &Reply) -> [u64; 2] {
+    let stated = form::usage_of(api, &reply.body, reply.is_stream());
+    let [input, output] =
+        stated.as_ref().map_or([0, 0], |usage| [usage.input_tokens, usage.output_tokens]);
+    if reply.is_stream() && (stated.is_none() || reply.outcome != Outcome::Ok) {
+        return [input, output.max(sse::events(&reply.body).count() as u64)];
+    }
+    [input, output]
+}
+
+fn outcome_of(ending: Ending) -> Outcome {
+    match ending {
+        Ending::Complete => Outcome::Ok,
+        Ending::Failed => Outcome::Error,
+    }
+}

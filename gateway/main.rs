@@ -1,0 +1,7 @@
+#[cfg(feature = "gateway")]
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    rollway::cli::main()
+}

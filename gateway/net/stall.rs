@@ -1,0 +1,85 @@
+//! Ends a connection whose peer never speaks, or has stopped reading.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Sleep;
+
+use super::Io;
+
+/// The longest that a peer may take over a request's head, or keep a write waiting.
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+/// The HTTP/2 preface. From here on, the protocol's own timers apply.
+const GREETING: usize = 24;
+
+pub(super) struct StallGuard {
+    io: Box<dyn Io>,
+    greeting: Option<(usize, Pin<Box<Sleep>>)>,
+    blocked_write: Option<Pin<Box<Sleep>>>,
+}
+
+fn timer() -> Pin<Box<Sleep>> {
+    Box::pin(tokio::time::sleep(PATIENCE))
+}
+
+impl StallGuard {
+    pub fn new(io: Box<dyn Io>) -> Self {
+        Self { io, greeting: Some((0, timer())), blocked_write: None }
+    }
+}
+
+impl AsyncRead for StallGuard {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        let read = Pin::new(&mut self.io).poll_read(cx, buffer);
+        if let Some((seen, deadline)) = &mut self.greeting {
+            *seen += buffer.filled().len() - before;
+            if *seen >= GREETING {
+                self.greeting = None;
+            } else if read.is_pending() {
+                ready!(deadline.as_mut().poll(cx));
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+        }
+        read
+    }
+}
+
+impl AsyncWrite for StallGuard {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.io).poll_write_vectored(cx, slices);
+        if written.is_ready() {
+            self.blocked_write = None;
+            return written;
+        }
+        ready!(self.blocked_write.get_or_insert_with(timer).as_mut().poll(cx));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,93 @@
+//! What only Linux offers. Elsewhere each function does the nearest thing, or nothing.
+
+use std::process::Command;
+
+use rustix::process::{Pid, Resource, Rlimit};
+
+/// Keeps other processes of the same user out of this one's memory and environment.
+pub fn hide_memory() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+}
+
+/// Has the child killed when the thread that spawns it ends, so spawn it from the main thread.
+pub fn die_with_parent(command: &mut Command) {
+    #[cfg(target_os = "linux")]
+    #[allow(unsafe_code)]
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe {
+        use rustix::process::{Signal, set_parent_process_death_signal};
+        std::os::unix::process::CommandExt::pre_exec(command, || {
+            Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+        });
+    }
+    let _ = command;
+}
+
+/// Makes descendants whose parents die children of this process, even those that daemonise.
+pub fn adopt_orphans() {
+    #[cfg(target_os = "linux")]
+    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+}
+
+/// A path that runs this program even after its file was replaced.
+pub fn own_program() -> std::io::Result<std::path::PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+/// Lifts the soft limit on open files to the hard one, and returns the limit in force.
+pub fn raise_file_limit() -> u64 {
+    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(1 << 20).min(1 << 20).max(current.unwrap_or(u64::MAX));
+    match rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }) {
+        Ok(()) => wanted,
+        Err(_) => current.unwrap_or(u64::MAX),
+    }
+}
+
+/// Every living process under `root`.
+pub fn descendants(root: Pid) -> Vec<Pid> {
+    let parent_of = |entry: std::fs::DirEntry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let parent = stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()?;
+        Some((pid, Pid::from_raw(parent)?))
+    };
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let processes: Vec<_> = entries.filter_map(parent_of).collect();
+    let mut found = vec![root];
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(processes.iter().filter(|(_, of)| *of == parent).map(|(pid, _)| *pid));
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+/// Whether the TCP port has a listener, which connections to 127.0.0.1 would reach, that no
+/// process under `root` holds. False when that cannot be told.
+pub fn port_held_by_stranger(port: u16, root: Pid) -> bool {
+    const LISTENING: &str = "0A";
+    let tables = ["tcp", "tcp6"].map(|name| std::fs::read_to_string(format!("/proc/net/{name}")));
+    let reached = |host: &str| host.ends_with("0100007F") || host.bytes().all(|b| b == b'0');
+    let socket_of = |line: &str| {
+        let columns: Vec<_> = line.split_whitespace().collect();
+        let (host, local_port) = columns.get(1)?.split_once(':')?;
+        let listens =
+            *columns.get(3)? == LISTENING && u16::from_str_radix(local_port, 16) == Ok(port);
+        (listens && reached(host)).then_some(format!("socket:[{}]", columns.get(9)?))
+    };
+    let lines = tables.iter().flatten().flat_map(|table| table.lines());
+    let mut sockets: Vec<_> = lines.filter_map(socket_of).collect();
+    for pid in descendants(root) {
+        let files = match std::fs::read_dir(format!("/proc/{}/fd", pid.as_raw_nonzero())) {
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return false,
+            listed => listed.into_iter().flatten().flatten(),
+        };
+        for target in files.filter_map(|file| std::fs::read_link(file.path()).ok()) {
+            sockets.retain(|socket| target.as_os_str() != socket.as_str());
+        }
+    }
+    !sockets.is_empty()
+}

@@ -1,0 +1,89 @@
+//! `{next}`: the unguessable loopback URL at which a process sidecar reaches the hop after it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use http::{StatusCode, Uri};
+use http_body_util::BodyExt;
+use parking_lot::Mutex;
+use rollway_wire::{Body, Call, Error, Hop, Request, Response};
+
+use crate::net::headers::REQUEST_ID;
+use crate::net::{Address, Door, Listener, Server, encoding};
+use crate::secret::Secret;
+
+/// The calls now at the sidecar, by request id.
+type Calls = Arc<Mutex<HashMap<String, Call>>>;
+
+pub struct NextDoor {
+    url: String,
+    calls: Calls,
+    _server: Server,
+}
+
+impl NextDoor {
+    pub async fn open(next: Hop) -> anyhow::Result<Self> {
+        let listener = Listener::bind(&Address::loopback(0)).await?;
+        let (token, calls) = (Secret::generate(), Calls::default());
+        let url = format!("{}/{}", listener.url(), token.expose());
+        let shared = Arc::new((token, calls.clone(), next));
+        let server = Server::on_this_runtime();
+        server.serve(listener, Door::from_fn(move |request| pass_on(shared.clone(), request)));
+        Ok(Self { url, calls, _server: server })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// A request that comes back with this call's `x-request-id` is part of it.
+    pub fn expect(&self, call: Call) -> Expected {
+        let request_id = call.request_id().to_owned();
+        self.calls.lock().insert(request_id.clone(), call);
+        Expected { calls: self.calls.clone(), request_id }
+    }
+}
+
+async fn pass_on(
+    shared: Arc<(Secret, Calls, Hop)>,
+    request: Request<Body>,
+) -> Result<Response, Error> {
+    let (token, calls, next) = &*shared;
+    let uri = after_token(request.uri(), token).ok_or_else(|| {
+        Error::new(StatusCode::NOT_FOUND, "undeclared_path", "ask for a path under the {next} URL")
+    })?;
+    let mut request = encoding::whole_request(request).await?;
+    *request.uri_mut() = uri;
+    let request_id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
+    if let Some(call) = request_id.and_then(|id| calls.lock().get(id).cloned()) {
+        request.extensions_mut().insert(call);
+    }
+    next.send(request).await
+}
+
+fn after_token(uri: &Uri, token: &Secret) -> Option<Uri> {
+    let target = uri.path_and_query()?.as_str().strip_prefix('/')?;
+    let (presented, rest) = target.split_at(target.find('/')?);
+    rest.parse().ok().filter(|_| token.matches(presented.as_bytes()))
+}
+
+pub struct Expected {
+    calls: Calls,
+    request_id: String,
+}
+
+impl Expected {
+    /// A sidecar may answer first and ask afterwards.
+    pub fn until_the_end_of(self, response: Response) -> Response {
+        if http_body::Body::size_hint(response.body()).exact().is_some() {
+            return response;
+        }
+        response.map(|body| body.inspect_frame(move |_| _ = &self).boxed_unsync())
+    }
+}
+
+impl Drop for Expected {
+    fn drop(&mut self) {
+        self.calls.lock().remove(&self.request_id);
+    }
+}

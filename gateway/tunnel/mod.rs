@@ -1,0 +1,18 @@
+//! HTTP calls carried as gRPC frames, between a sandbox and a gateway.
+
+mod client;
+mod dial;
+mod frames;
+mod local;
+#[cfg(feature = "gateway")]
+mod server;
+
+pub use client::Client;
+pub use dial::Dialer;
+pub use local::agent_door;
+#[cfg(feature = "gateway")]
+pub use server::with_grpc;
+
+mod proto {
+    tonic::include_proto!("rollway.tunnel.v1");
+}
