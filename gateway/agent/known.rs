@@ -1,19 +1,54 @@
 //! What particular agents need, beyond the SDKs' variables, to send their calls to rollway.
+//!
+//! It is all given as flags, which leave the user's own files as they are.
 
 use std::ffi::OsString;
 use std::path::Path;
+
+use serde_json::json;
 
 use super::Access;
 
 /// The agent's command line, with any flags that it needs.
 pub(super) fn arguments(mut words: Vec<OsString>, access: &Access) -> Vec<OsString> {
-    // Codex ignores OPENAI_BASE_URL. Flags leave the user's config file as it is.
-    if Path::new(&words[0]).file_name().is_some_and(|name| name == "codex") {
-        let provider = format!(
-            r#"model_providers.rollway={{name="rollway",base_url="{}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}"#,
-            access.url
-        );
-        words.splice(1..1, ["-c", "model_provider=rollway", "-c", &provider].map(OsString::from));
-    }
+    let flags = match Path::new(&words[0]).file_name().and_then(|name| name.to_str()) {
+        Some("claude") => claude_code(&words, access),
+        Some("codex") => codex(access),
+        _ => Vec::new(),
+    };
+    words.splice(1..1, flags.into_iter().map(OsString::from));
     words
+}
+
+/// The `env` in a user's settings file beats the environment, and would take calls past rollway.
+fn claude_code(words: &[OsString], access: &Access) -> Vec<String> {
+    if words.iter().any(|word| word.to_string_lossy().split('=').next() == Some("--settings")) {
+        tracing::warn!(
+            "claude takes one --settings, so yours replaces rollway's: if a settings file of \
+             yours sets ANTHROPIC_BASE_URL or a key, remove it, or calls will miss rollway"
+        );
+        return Vec::new();
+    }
+    let settings = json!({
+        "env": {
+            "ANTHROPIC_BASE_URL": access.url,
+            "ANTHROPIC_API_KEY": "",
+            "ANTHROPIC_AUTH_TOKEN": "",
+            "CLAUDE_CODE_USE_BEDROCK": "",
+            "CLAUDE_CODE_USE_FOUNDRY": "",
+            "CLAUDE_CODE_USE_VERTEX": "",
+        },
+        // The placeholder stays in the environment, since other users can read a command line.
+        "apiKeyHelper": "printenv OPENAI_API_KEY",
+    });
+    vec!["--settings".into(), settings.to_string()]
+}
+
+/// Codex ignores `OPENAI_BASE_URL`.
+fn codex(access: &Access) -> Vec<String> {
+    let provider = format!(
+        r#"model_providers.rollway={{name="rollway",base_url="{}/v1",env_key="OPENAI_API_KEY",wire_api="responses"}}"#,
+        access.url
+    );
+    ["-c", "model_provider=rollway", "-c", &provider].map(String::from).into()
 }

@@ -80,7 +80,8 @@ impl Shorthand {
 
         let mut hops = Vec::new();
         if let Some(speaks) = self.speaks {
-            let config = rollway_translate::Config { speaks, engine: Default::default() };
+            let config =
+                rollway_translate::Config { speaks, engine: rollway_translate::Engine::at(url) };
             hops.push(("translate", Kind::Translate(config)));
         }
         hops.push(("upstream", Kind::Upstream(upstream)));

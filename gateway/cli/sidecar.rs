@@ -62,7 +62,10 @@ impl Kind {
                 (rollway_mock::new(rollway_mock::Config { token_gap_ms })?, Some("mock"))
             }
             Self::Translate { speaks, next } => {
-                let config = rollway_translate::Config { speaks, engine: Default::default() };
+                let config = rollway_translate::Config {
+                    speaks,
+                    engine: rollway_translate::Engine::at(&next),
+                };
                 (rollway_translate::new(config, upstream(&next)?), None)
             }
         })

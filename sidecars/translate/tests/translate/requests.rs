@@ -264,3 +264,10 @@ async fn tokens_are_counted_and_models_listed_for_an_anthropic_client() {
     assert_eq!([&list["data"][0]["display_name"], &list["last_id"]], ["qwen", "qwen"]);
     assert_eq!(list["has_more"], false);
 }
+
+#[test]
+fn a_hosted_service_is_known_by_its_host_alone() {
+    assert_eq!(Engine::at("https://API.OpenAI.com/v1/"), Engine::OpenAi);
+    assert_eq!(Engine::at("https://openrouter.ai/api/v1"), Engine::OpenRouter);
+    assert_eq!(Engine::at("http://127.0.0.1:8000/openrouter.ai"), Engine::Generic);
+}

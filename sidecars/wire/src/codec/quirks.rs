@@ -97,13 +97,14 @@ impl Engine {
         }
     }
 
-    /// The hosted service at `host`, if it is one with quirks.
-    pub fn at_host(host: &str) -> Option<Self> {
-        let hosts = [("api.openai.com", Self::OpenAi), ("openrouter.ai", Self::OpenRouter)];
-        hosts
-            .into_iter()
-            .find(|(known, _)| known.eq_ignore_ascii_case(host))
-            .map(|(_, engine)| engine)
+    /// The hosted service at `url`, or the default for any other.
+    pub fn at(url: &str) -> Self {
+        let url = url.trim().to_ascii_lowercase().parse::<http::Uri>().unwrap_or_default();
+        match url.host() {
+            Some("api.openai.com") => Self::OpenAi,
+            Some("openrouter.ai") => Self::OpenRouter,
+            _ => Self::default(),
+        }
     }
 }
 

@@ -1,0 +1,117 @@
+"""Real Claude Code and real Codex, through `rollway run`, on an upstream that speaks only Chat."""
+
+import json
+
+import pytest
+
+from harness.scripted import Reply
+
+PROGRAM = 'print("水" * 2, 6 * 7)\n'
+TASK = "Write hello.py, run it, and report."
+CODEX = ["codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"]
+
+
+@pytest.fixture
+def rollout(shell, rollway, tmp_path):
+    """Runs an agent. Gives what it printed, and a function from a view's name to its content."""
+
+    def run(upstream, *agent):
+        data = ["--data", tmp_path / "data"]
+        gateway = [*data, "--upstream", upstream, "--speaks", "chat"]
+        printed = shell.run(rollway, "run", *gateway, "--", *agent).stdout
+
+        def view(name):
+            return json.loads(shell.run(rollway, "trace", *data, "--view", name).stdout)[name]
+
+        return printed, view
+
+    return run
+
+
+def write_run_report(write, run):
+    def script(request):
+        results = [message for message in request["messages"] if message["role"] == "tool"]
+        if len(results) == 0:
+            return Reply("Writing it.", [write], reasoning="First the file.")
+        if len(results) == 1:
+            return Reply(tool_calls=[run])
+        return Reply(f"It printed: {results[-1]['content']}")
+
+    return script
+
+
+def assert_done_once(shell, upstream, printed, view):
+    assert (shell.folder / "hello.py").read_text() == PROGRAM
+    assert "水水 42" in printed
+    assert [call["outcome"] for call in view("calls")] == ["ok"] * 3
+
+    [conversation] = view("conversations")
+    messages = conversation["messages"]
+    turns = [message["role"] for message in messages if message["role"] in ("assistant", "tool")]
+    assert turns == ["assistant", "tool", "assistant", "tool", "assistant"]
+    assert json.dumps(messages).count(TASK) == 1
+    assert "水水 42" in messages[-1]["content"]
+
+    # Each request extends the one before, which is what an engine's prefix cache needs.
+    first, second, third = (exchange.json()["messages"] for exchange in upstream.exchanges)
+    assert (second[: len(first)], third[: len(second)]) == (first, second)
+    assert {message["role"] for message in third[1:]} == {"user", "assistant", "tool"}
+    assert third[len(first)]["reasoning_content"] == "First the file."
+
+
+def test_claude_code_does_a_task(shell, scripted, rollout):
+    write = ("Write", {"file_path": str(shell.folder / "hello.py"), "content": PROGRAM})
+    upstream = scripted(write_run_report(write, ("Bash", {"command": "python3 hello.py"})))
+    done = rollout(upstream.url, "claude", "-p", TASK, "--allowedTools", "Bash,Write")
+    assert_done_once(shell, upstream, *done)
+
+
+def test_codex_does_a_task_with_its_custom_tool(shell, scripted, rollout):
+    patch = f"*** Begin Patch\n*** Add File: hello.py\n+{PROGRAM}*** End Patch"
+    write = ("exec", {"input": f"await tools.apply_patch({json.dumps(patch)})"})
+    run = ("exec", {"input": 'text((await tools.exec_command({cmd: "python3 hello.py"})).output)'})
+    upstream = scripted(write_run_report(write, run))
+    assert_done_once(shell, upstream, *rollout(upstream.url, *CODEX, TASK))
+
+
+def test_codex_does_a_task_on_a_model_that_it_does_not_know(shell, scripted, rollout):
+    write = ("exec_command", {"cmd": f"printf %s '{PROGRAM}' > hello.py"})
+    upstream = scripted(write_run_report(write, ("exec_command", {"cmd": "python3 hello.py"})))
+    assert_done_once(shell, upstream, *rollout(upstream.url, *CODEX, "--model", "qwen", TASK))
+
+
+def test_the_users_own_settings_neither_win_nor_change(shell, scripted, rollout):
+    theirs, upstream = scripted([]), scripted([Reply("Through rollway.")])
+    claude = {"ANTHROPIC_BASE_URL": theirs.url, "ANTHROPIC_API_KEY": "theirs"}
+    files = {
+        shell.home / ".claude/settings.json": json.dumps({"env": claude}),
+        shell.home / ".codex/config.toml": (
+            'model_provider = "theirs"\n[model_providers.theirs]\n'
+            f'name = "theirs"\nbase_url = "{theirs.url}/v1"\n'
+        ),
+    }
+    for path, text in files.items():
+        path.parent.mkdir()
+        path.write_text(text)
+    shell.run("git", "init")
+    for agent in [["claude", "-p"], ["codex", "exec"]]:
+        assert "Through rollway." in rollout(upstream.url, *agent, "Hello.")[0]
+    assert theirs.exchanges == []
+    assert {path: path.read_text() for path in files} == files
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex"])
+def test_llama_cpp_answers(shell, llama_server, rollout, agent):
+    # The agents' own prompts would take a small model minutes to read.
+    (shell.folder / "brief.md").write_text("Answer in one sentence.")
+    off = ["include_permissions_instructions", "include_environment_context"]
+    settings = ['model_instructions_file="brief.md"', "skills.include_instructions=false"]
+    settings += [f"{name}=false" for name in off]
+    command = {
+        "claude": ["claude", "--bare", "--system-prompt", "Answer in one sentence.", "-p"],
+        "codex": [*CODEX, "--model", "smollm2", *(f"--config={line}" for line in settings)],
+    }[agent]
+    printed, view = rollout(llama_server, *command, "What is the capital of France?")
+    [conversation] = view("conversations")
+    assert printed.strip() == conversation["messages"][-1]["content"].strip() != ""
+    assert view("calls")[0]["usage"]["output_tokens"] > 0
