@@ -17,7 +17,7 @@ pub fn agent_door(gateway: Door, placeholder: Option<String>) -> Door {
         if !placeholder.as_ref().is_none_or(brings) {
             let message =
                 "wrong key: use the one that rollway put in OPENAI_API_KEY and ANTHROPIC_API_KEY";
-            let refusal = Error::new(StatusCode::UNAUTHORIZED, "wrong_key", message);
+            let refusal = Error::new(StatusCode::UNAUTHORIZED, "wrong_placeholder", message);
             return Box::pin(std::future::ready(Err(refusal))) as rollway_wire::Reply;
         }
         let length = request.headers().get(http::header::CONTENT_LENGTH).cloned();
