@@ -80,6 +80,21 @@ def test_codex_does_a_task_on_a_model_that_it_does_not_know(shell, scripted, rol
     assert_done_once(shell, upstream, *rollout(upstream.url, *CODEX, "--model", "qwen", TASK))
 
 
+def test_claude_code_compacts_when_the_prompt_is_too_long(scripted, rollout):
+    def script(_request):
+        if len(upstream.exchanges) < 3:
+            return Reply(tool_calls=[("Bash", {"command": "echo 1"})])
+        if len(upstream.exchanges) == 3:
+            # The upstream answers a script's exception with a 400 that quotes it.
+            raise ValueError("maximum context length is 200000 tokens; you requested 200100 tokens")
+        return Reply("<summary>Echoed.</summary>")
+
+    upstream = scripted(script)
+    _, view = rollout(upstream.url, "claude", "-p", "Echo.", "--allowedTools", "Bash")
+    assert [call["status"] for call in view("calls")] == [200, 200, 200, 400, 200, 200]
+    assert "Echoed." in json.dumps(upstream.exchanges[-1].json()["messages"])
+
+
 def test_the_users_own_settings_neither_win_nor_change(shell, scripted, rollout):
     theirs, upstream = scripted([]), scripted([Reply("Through rollway.")])
     claude = {"ANTHROPIC_BASE_URL": theirs.url, "ANTHROPIC_API_KEY": "theirs"}

@@ -123,7 +123,7 @@ impl Responder {
 
     /// The response for a call that failed before any of its reply.
     pub fn refuse(mut self, error: Error) -> Response {
-        // Codex compacts only when a stream tells it so.
+        // Codex knows an overflow only when a stream tells it.
         if self.api == Api::Responses && self.streams && error.cause == CONTEXT_OVERFLOW {
             self.writer.start();
             self.writer.fail(&error);

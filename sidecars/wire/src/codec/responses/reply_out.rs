@@ -181,7 +181,7 @@ impl Writer for Responses {
     }
 
     fn fail(&mut self, error: &Error) {
-        // Codex compacts, waits, gives up or retries by these codes.
+        // Codex tells by these codes whether to retry.
         let code = match error.status.as_u16() {
             _ if error.cause == CONTEXT_OVERFLOW => CONTEXT_OVERFLOW,
             429 => "rate_limit_exceeded",
