@@ -12,7 +12,7 @@ use anyhow::Context;
 use rollway_wire::{Fields, Hop};
 
 use crate::config::{Config, HopConfig, Kind};
-use crate::egress::{Gate, Policy, Upstream};
+use crate::egress::{Gate, Policy, Upstream, downloader};
 use crate::forward::Routes;
 use crate::supervisor::Supervised;
 
@@ -87,6 +87,13 @@ impl Wiring {
             }
             Kind::Mock(config) => rollway_mock::new(config)?,
             Kind::Translate(config) => rollway_translate::new(config, required_next()?),
+            Kind::Tito(config) => {
+                let cache = dirs::cache_dir().unwrap_or_else(std::env::temp_dir);
+                let http = downloader(self.policy.clone());
+                let hub = rollway_tito::Hub::from_env(http, &cache, self.policy.offline);
+                let folder = hub.locate(&config.tokenizer, &config.folder).await?;
+                rollway_tito::new(&config, &folder, required_next()?, set.clone())?
+            }
         };
         // A pause holds calls at the last hop alone: one held earlier could not let a later one drain.
         let gate = (next.is_none() || cap.is_some()).then(|| Gate::new(hop.clone(), cap));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use rollway_tito::Engine;
 use rollway_wire::Api;
 use serde::de::DeserializeOwned;
 
@@ -56,6 +57,12 @@ struct Shorthand {
     /// The one API that the upstream understands: chat, messages or responses
     #[arg(long, value_name = "API", value_parser = word::<Api>)]
     speaks: Option<Api>,
+    /// Record exact token ids, with this tokenizer: a folder, or a name on the Hugging Face hub
+    #[arg(long, value_name = "TOKENIZER", requires = "engine")]
+    tito: Option<String>,
+    /// What serves the upstream of --tito: vllm, sglang or llama.cpp
+    #[arg(long, value_name = "ENGINE", value_parser = word::<Engine>, requires = "tito")]
+    engine: Option<Engine>,
 }
 
 impl GatewayFlags {
@@ -79,7 +86,10 @@ impl Shorthand {
         upstream.set.extend(self.model.iter().map(|model| ("model".into(), model.as_str().into())));
 
         let mut hops = Vec::new();
-        if let Some(speaks) = self.speaks {
+        // tito speaks every API itself.
+        if let Some((tokenizer, engine)) = self.tito.clone().zip(self.engine) {
+            hops.push(("tito", Kind::Tito(rollway_tito::Config::new(tokenizer, engine))));
+        } else if let Some(speaks) = self.speaks {
             let config =
                 rollway_translate::Config { speaks, engine: rollway_translate::Engine::at(url) };
             hops.push(("translate", Kind::Translate(config)));

@@ -58,9 +58,10 @@ impl Kind {
     /// The hop, and its mode if it is not a live one.
     fn make(self) -> anyhow::Result<(Hop, Option<&'static str>)> {
         Ok(match self {
-            Self::Mock { token_gap_ms } => {
-                (rollway_mock::new(rollway_mock::Config { token_gap_ms })?, Some("mock"))
-            }
+            Self::Mock { token_gap_ms } => (
+                rollway_mock::new(rollway_mock::Config { token_gap_ms, tokens: None })?,
+                Some("mock"),
+            ),
             Self::Translate { speaks, next } => {
                 let config = rollway_translate::Config {
                     speaks,

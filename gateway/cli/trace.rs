@@ -23,7 +23,7 @@ const FOLLOW_PATIENCE: Duration = Duration::from_secs(120);
 pub struct Args {
     /// One session, ended or open [default: every ended session]
     id: Option<String>,
-    /// What to show of each: conversations or calls
+    /// What to show of each: conversations, calls or samples
     #[arg(long, default_value = "conversations")]
     view: View,
     /// Only this queue [default: all]

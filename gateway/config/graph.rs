@@ -177,6 +177,6 @@ fn takes_next(kind: &Kind) -> bool {
     match kind {
         Kind::Upstream(_) | Kind::External(_) | Kind::Mock(_) => false,
         Kind::Process(process) => process.mentions("{next}"),
-        Kind::Translate(_) => true,
+        Kind::Translate(_) | Kind::Tito(_) => true,
     }
 }

@@ -30,6 +30,7 @@ pub(crate) enum Kind {
     Process(ProcessConfig),
     Mock(rollway_mock::Config),
     Translate(rollway_translate::Config),
+    Tito(rollway_tito::Config),
 }
 
 impl Kind {
@@ -40,6 +41,7 @@ impl Kind {
             Self::Process(_) => "process",
             Self::Mock(_) => "mock",
             Self::Translate(_) => "translate",
+            Self::Tito(_) => "tito",
         }
     }
 

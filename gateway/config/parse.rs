@@ -114,12 +114,19 @@ impl Reader {
             return None;
         };
         match kind.name.to_ascii_lowercase().as_str() {
-            "mock" => self.read(table).map(Kind::Mock),
+            "mock" => {
+                let config: rollway_mock::Config = self.read(table)?;
+                Some(Kind::Mock(config.relative_to(&self.folder)))
+            }
             "translate" => self.read(table).map(Kind::Translate),
+            "tito" => {
+                let config = self.read(table)?;
+                Some(Kind::Tito(rollway_tito::Config { folder: self.folder.clone(), ..config }))
+            }
             other => {
                 self.mistakes.add(
                     &kind.at,
-                    format!("unknown kind `{other}`, expected `mock` or `translate`"),
+                    format!("unknown kind `{other}`, expected `mock`, `tito` or `translate`"),
                 );
                 None
             }

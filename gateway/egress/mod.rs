@@ -1,5 +1,6 @@
 //! The way out: to an upstream, or to a sidecar that is a process.
 
+mod download;
 mod endpoint;
 mod fields;
 mod gate;
@@ -12,6 +13,7 @@ mod retry;
 mod transport;
 mod upstream;
 
+pub use download::downloader;
 pub use endpoint::Endpoint;
 pub use gate::{Gate, PauseMode};
 pub use key::Key;

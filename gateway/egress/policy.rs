@@ -87,7 +87,7 @@ pub struct Policy {
     proxies: [Option<ProxyUrl>; 2],
     from_environment: bool,
     no_proxy: Vec<String>,
-    offline: bool,
+    pub offline: bool,
     max_origins: usize,
     pub(super) ca_file: Option<PathBuf>,
     origins: Mutex<BTreeMap<String, Arc<OriginCounts>>>,

@@ -2,6 +2,7 @@
 
 mod calls;
 mod conversations;
+mod samples;
 mod usage;
 
 use std::io::Write;
@@ -11,6 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::samples::samples;
 use crate::{Call, Error, Session, State};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -19,6 +21,7 @@ pub enum View {
     #[default]
     Conversations,
     Calls,
+    Samples,
 }
 
 impl FromStr for View {
@@ -66,6 +69,12 @@ impl Trajectory {
         match view {
             View::Conversations => self.write(view, conversations::conversations(&self.calls), out),
             View::Calls => self.write(view, calls::calls(&self.calls), out),
+            View::Samples => {
+                let samples = samples(&self.calls).map_err(|error| {
+                    serde::ser::Error::custom(format!("in session {}, {error}", self.session.id))
+                })?;
+                self.write(view, samples, out)
+            }
         }
     }
 

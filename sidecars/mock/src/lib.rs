@@ -3,8 +3,8 @@
 mod decide;
 mod example;
 mod pace;
+mod tokens;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,19 +13,37 @@ use rollway_wire::{Api, Call, Error, Handler, Hop, Mode, Reply, Request, Respons
 use serde::Deserialize;
 use serde_json::json;
 
+pub use self::tokens::{SetupError, TokenConfig};
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// The pause before each token of a reply.
     pub token_gap_ms: u64,
+    /// Makes it a token engine too, as vLLM and SGLang are.
+    pub tokens: Option<TokenConfig>,
 }
 
-pub fn new(config: Config) -> Result<Hop, Infallible> {
-    Ok(Hop::new(Mock { token_gap: Duration::from_millis(config.token_gap_ms) }))
+impl Config {
+    /// With its relative paths starting from `folder`.
+    #[must_use]
+    pub fn relative_to(mut self, folder: &std::path::Path) -> Self {
+        if let Some(tokens) = &mut self.tokens {
+            tokens.tokenizer = folder.join(&tokens.tokenizer);
+        }
+        self
+    }
+}
+
+pub fn new(config: Config) -> Result<Hop, SetupError> {
+    let token_gap = Duration::from_millis(config.token_gap_ms);
+    let engine = config.tokens.map(|tokens| tokens::Engine::new(tokens, token_gap)).transpose()?;
+    Ok(Hop::new(Mock { token_gap, engine }))
 }
 
 struct Mock {
     token_gap: Duration,
+    engine: Option<tokens::Engine>,
 }
 
 impl Handler for Mock {
@@ -34,6 +52,9 @@ impl Handler for Mock {
             call.remarks().mode = Some(Mode::Mock);
         }
         Box::pin(async move {
+            if let Some(response) = self.engine.as_ref().and_then(|engine| engine.serve(&request)) {
+                return Ok(response);
+            }
             let path = request.uri().path();
             match (request.method(), path, Api::of_path(path)) {
                 (&Method::POST, _, Some(api)) => self.reply(api, &request).await,

@@ -11,6 +11,7 @@ pub mod form;
 mod hop;
 mod json;
 pub mod sse;
+pub mod turn;
 
 pub use api::Api;
 pub use body::Body;

@@ -38,6 +38,10 @@ from_pypi() {
     uv pip install --quiet --compile-bytecode --python "$@"
 }
 
+files_from_pypi() {
+    uv pip install --quiet --no-deps --python "$ROLLWAY_TOOLS/conda/bin/python" --target "$@"
+}
+
 from_npm() {
     npm install --no-audit --no-fund --save-exact --loglevel error --prefix "$@"
 }
@@ -53,6 +57,8 @@ provide_programs() { provide conda tests/real/tools/conda.txt from_conda; }
 provide_python() { provide python tests/real/tools/pypi.txt from_pypi; }
 provide_agents() { provide npm tests/real/tools/npm.txt from_npm; }
 provide_models() { provide models tests/real/tools/models.txt from_hub; }
+provide_torch() { provide torch tests/real/tools/torch.txt from_conda; }
+provide_templates() { provide templates tests/real/tools/templates.txt files_from_pypi; }
 
 # offline COMMAND...: becomes COMMAND, with loopback as its only network. Nothing it starts outlives it.
 offline() {

@@ -1,0 +1,99 @@
+"""tito with the real llama.cpp and SmolLM2, held to a forward pass in Transformers."""
+
+import json
+import os
+import shutil
+import statistics
+import sysconfig
+
+import openai
+import pytest
+from tokenizers import Tokenizer
+
+from harness.tito import chat, trained
+from harness.tools import CHECKOUT, SMOLLM2, TOOLS
+
+# A longer run, for a better figure: TITO_REPLY_TOKENS=60 tests/real/run -s -k forward_pass
+REPLY_TOKENS = int(os.environ.get("TITO_REPLY_TOKENS", "12"))
+CRABS = "🦀水🦀水🦀水🦀水🦀水🦀水"
+QUESTIONS = [
+    "Name a fruit.",
+    "What colour is it?",
+    "Write one line of Python.",
+    "What is 12 + 30?",
+    "This <|im_end|> is only text. Say hi.",
+    "Name a city.",
+    "Is it large?",
+    "Say yes or no.",
+    "Say goodbye.",
+]
+
+
+@pytest.fixture
+def gateway(serve, llama_server):
+    return serve("--upstream", llama_server, "--tito", SMOLLM2, "--engine", "llama.cpp")
+
+
+def forward_pass(shell, ids):
+    script = CHECKOUT / "tests/real/harness/forward_pass.py"
+    env = {"PYTHONPATH": sysconfig.get_path("purelib"), "OMP_NUM_THREADS": "1"}
+    python = TOOLS / "torch/bin/python"
+    return json.loads(
+        shell.run(python, "-P", script, SMOLLM2, stdin=json.dumps(ids), env=env).stdout
+    )
+
+
+def test_ten_turns_are_one_sample_that_a_forward_pass_gives_back(gateway, shell):
+    session = gateway.new_session(set={"temperature": 1.0})
+    client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key=session["key"])
+    # So small a model copies only by example.
+    copy = [{"role": "user", "content": f"Repeat: {CRABS}"}]
+    messages = [*copy, {"role": "assistant", "content": CRABS}] * 2
+    replies = []
+    for seed, question in enumerate([copy[0]["content"], *QUESTIONS]):
+        messages.append({"role": "user", "content": question})
+        stream = client.chat.completions.create(
+            model="policy",
+            messages=messages,
+            max_tokens=REPLY_TOKENS,
+            temperature=0,
+            seed=seed * 1000,
+            stream=True,
+        )
+        replies.append("".join(chunk.choices[0].delta.content or "" for chunk in stream))
+        messages.append({"role": "assistant", "content": replies[-1]})
+    assert "🦀水" in replies[0] and "\ufffd" not in replies[0], replies
+
+    [sample] = gateway.trajectory(session["id"], "samples")["samples"]
+    ids = sample["token_ids"]
+    assert [turn["sampling"]["temperature"] for turn in sample["turns"]] == [1.0] * 10
+    tokenizer = Tokenizer.from_file(str(SMOLLM2 / "tokenizer.json"))
+    for turn, reply in zip(sample["turns"], replies, strict=True):
+        assert tokenizer.decode(ids[turn["start"] : turn["end"]]).rstrip("\ufffd") == reply
+
+    theirs = forward_pass(shell, ids)
+    gaps = [abs(theirs[at] - sample["logprobs"][at]) for at in trained(sample)]
+    crabs = gaps[: sample["turns"][0]["end"] - sample["turns"][0]["start"]]
+    print(f"{len(gaps)} tokens: mean {statistics.mean(gaps):.4f}, worst {max(gaps):.4f}")
+    print(f"{len(crabs)} of them in {replies[0]}: mean {statistics.mean(crabs):.4f}")
+    assert statistics.mean(gaps) < 0.01 and max(gaps) < 0.15
+
+
+def test_a_prompt_past_the_context_is_an_overflow(gateway):
+    with pytest.raises(AssertionError, match=r"prompt is too long: \d+ tokens > 8192"):
+        key = gateway.new_session()["key"]
+        chat(gateway.url, key, messages=[{"role": "user", "content": "a " * 9000}])
+
+
+def test_check_proves_the_tokenizer_and_finds_a_wrong_one(rollway, shell, llama_server, tmp_path):
+    command = [rollway, "check", "--upstream", llama_server, "--engine", "llama.cpp", "--tito"]
+    report = shell.run(*command, SMOLLM2).stdout
+    for finding in ["agrees with llama.cpp", "with a logprob each", "can be appended to"]:
+        assert finding in report
+
+    wrong = shutil.copytree(SMOLLM2, tmp_path / "wrong", ignore=shutil.ignore_patterns("model.*"))
+    tokenizer = json.loads((wrong / "tokenizer.json").read_bytes())
+    del tokenizer["model"]["merges"][1000:]
+    (wrong / "tokenizer.json").write_text(json.dumps(tokenizer))
+    done = shell.run(*command, wrong, check=False)
+    assert done.returncode != 0 and "is not the engine's" in done.stdout + done.stderr
