@@ -174,7 +174,11 @@ impl Rollout {
                 }
             }
         }
-        self.client.json(Method::POST, &format!("{session}/finish"), &end).await?;
+        let finished = self.client.ask(Method::POST, &format!("{session}/finish"), &end).await?;
+        // A scorer may have finished the session, and a trainer acknowledged it, while we served.
+        if finished.status() != StatusCode::NOT_FOUND || end.get("state").is_none() {
+            succeeded(finished).await?;
+        }
         failure.map_or(Ok(code.into()), Err)
     }
 

@@ -114,9 +114,10 @@ impl State {
     fn answer(&mut self, head: Parts, whole: Bytes, outcome: Option<Outcome>) {
         let Some(mut transcript) = self.transcript.take() else { return };
         transcript.head(&head);
-        let by_status = if head.status.is_success() { Outcome::Ok } else { Outcome::Error };
+
         let response = Response::from_parts(head, body::full(transcript.hand(whole)));
-        let stored = transcript.store(outcome.unwrap_or(by_status));
+        let outcome = outcome.unwrap_or_else(|| transcript.outcome_of_whole());
+        let stored = transcript.store(outcome);
         self.stage = Stage::Answered(stored.map_or_else(Error::into_response, |()| response));
     }
 

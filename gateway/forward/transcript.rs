@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{StatusCode, header, response};
 use rollway_rollout::{CallNumber, Outcome, Reply};
 use rollway_wire::sse::{self, Framer};
-use rollway_wire::{Api, Call, Ending, Error, StreamWatch, body, form};
+use rollway_wire::{Api, Call, Ending, Error, StreamWatch, body, form, is_error_document};
 
 use super::Tally;
 use crate::sessions::{Admission, store_error};
@@ -54,9 +54,6 @@ impl Transcript {
             head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         self.reply.status = Some(head.status.as_u16());
         self.reply.content_type = content_type.unwrap_or_default().into();
-        if !head.status.is_success() {
-            self.reply.outcome = Outcome::Error;
-        }
         self.events.take_if(|_| !head.status.is_success() || !sse::is_stream(&head.headers));
     }
 
@@ -74,7 +71,7 @@ impl Transcript {
     /// The upstream's body has ended in good order, which a model's stream may have done too early.
     pub fn close(&mut self) -> Result<Step, Error> {
         let Some((watch, framer)) = &mut self.events else {
-            return Ok((Bytes::new(), Some(self.reply.outcome)));
+            return Ok((Bytes::new(), Some(self.outcome_of_whole())));
         };
         let rest = framer.finish();
         let ending =
@@ -82,6 +79,13 @@ impl Transcript {
         let ending = ending
             .ok_or_else(|| crate::net::reply_cut("it closed before its last event".into()))?;
         Ok((self.hand(rest), Some(outcome_of(ending))))
+    }
+
+    /// For a reply that is not made of events, and has arrived in full.
+    pub fn outcome_of_whole(&self) -> Outcome {
+        let succeeded =
+            matches!(self.reply.status, Some(200..300)) && !is_error_document(&self.handed);
+        if succeeded { Outcome::Ok } else { Outcome::Error }
     }
 
     /// The API whose events the reply is made of.

@@ -50,9 +50,12 @@ impl Sessions {
         Ok(())
     }
 
-    /// Saves the counts of every loaded session, and lets go of their logs.
+    /// Syncs every loaded session, saves its counts, and lets go of its log.
     pub fn put_all_away(&self) -> Result<(), rollout::Error> {
-        self.all_loaded().iter().try_for_each(|live| self.put_away(live))
+        self.all_loaded().iter().try_for_each(|live| {
+            live.log().map_or(Ok(()), |log| log.sync())?;
+            self.put_away(live)
+        })
     }
 
     fn put_away(&self, live: &super::Live) -> Result<(), rollout::Error> {

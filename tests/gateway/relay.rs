@@ -212,6 +212,30 @@ async fn an_error_event_makes_the_call_an_error_and_done_in_a_text_ends_nothing(
 }
 
 #[tokio::test]
+async fn an_unstreamed_reply_is_judged_by_more_than_its_status() {
+    let mut upstream = Upstream::start().await;
+    let gateway = Gateway::before(&upstream).await;
+    let session = gateway.session().await;
+    let ends_at_close =
+        |json: &str| format!("HTTP/1.0 200 OK\r\ncontent-type: application/json\r\n\r\n{json}");
+    for (nth, (sent, outcome)) in [
+        (ends_at_close(r#"{"choices":[]}"#), "ok"),
+        (ends_at_close(r#"{"choices":["#), "cut"),
+        (ends_at_close(r#"  {"error":{"code":502}}"#), "error"),
+        (ends_at_close(r#"{"error":null}"#), "ok"),
+        ("HTTP/1.0 204 No Content\r\n\r\n".into(), "ok"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let reply = session.chat(HELLO);
+        upstream.asked().await.write(&sent).await;
+        reply.await.bytes().await.unwrap();
+        assert_eq!(gateway.call(&session, nth).await["outcome"], outcome, "{sent}");
+    }
+}
+
+#[tokio::test]
 async fn an_agent_that_hangs_up_cancels_the_upstream_call() {
     let mut upstream = Upstream::start().await;
     let gateway = Gateway::before(&upstream).await;

@@ -120,8 +120,13 @@ impl LogWriter {
     /// Ends every call that is still open, and syncs.
     pub(super) fn seal(&mut self) -> Result<u64, Error> {
         self.cut_unended()?;
-        self.file.sync()?;
+        self.sync()?;
         Ok(self.len)
+    }
+
+    /// Syncs now what would otherwise be synced within 100 ms.
+    pub fn sync(&self) -> Result<(), Error> {
+        self.file.sync()
     }
 
     pub fn counts(&self) -> Counts {

@@ -111,6 +111,13 @@ impl StreamWatch {
     }
 }
 
+/// Whether a whole reply is an error, as OpenRouter sends under a 200 that it has already begun.
+pub fn is_error_document(json: &[u8]) -> bool {
+    let fields = json.trim_ascii_start().strip_prefix(b"{").unwrap_or_default();
+    fields.trim_ascii_start().starts_with(br#""error""#)
+        && serde_json::from_slice::<Probe>(json).is_ok_and(|probe| probe.error.is_some())
+}
+
 /// A batch that holds none of these words cannot end the stream.
 fn hints(api: Api) -> &'static [Finder<'static>] {
     fn finders(words: &[&'static str]) -> Vec<Finder<'static>> {

@@ -19,6 +19,6 @@ pub use call::{
     Attempt, Call, Fields, Interruptible, Memory, Mode, Note, Remarks, Session, SessionState,
     Settled, WeightVersion,
 };
-pub use ending::{Ending, StreamWatch};
+pub use ending::{Ending, StreamWatch, is_error_document};
 pub use error::Error;
 pub use hop::{Handler, Hop, Reply, Request, Response};
