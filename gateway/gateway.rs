@@ -153,9 +153,12 @@ async fn expire(sessions: Arc<Sessions>, pauses: Arc<Pauses>) {
     let started = Timestamp::now();
     loop {
         tokio::time::sleep(UPKEEP_EVERY).await;
-        let Some(since) = pauses.running_since() else { continue };
-        if let Err(error) =
-            sessions.blocking(move |sessions| sessions.expire_abandoned(since.max(started))).await
+        if pauses.is_paused() {
+            continue;
+        }
+        let pauses = pauses.clone();
+        let idle_from = move |last_call: Timestamp| pauses.discount(last_call.max(started));
+        if let Err(error) = sessions.blocking(|sessions| sessions.expire_abandoned(idle_from)).await
         {
             tracing::error!("cannot look for abandoned sessions: {error}");
         }

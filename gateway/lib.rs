@@ -32,6 +32,12 @@ mod wiring;
 
 pub use net::{Address, Listener, Server};
 pub use secret::Secret;
+#[cfg(fuzzing)]
+pub use {
+    egress::Endpoint,
+    net::host::Host,
+    secret::{Redactor, Text, redact},
+};
 
 #[cfg(feature = "gateway")]
 pub use {config::Config, gateway::Gateway};

@@ -12,7 +12,7 @@ use anyhow::Context;
 use rollway_wire::{Fields, Hop};
 
 use crate::config::{Config, HopConfig, Kind};
-use crate::egress::{Gate, Policy, Upstream, downloader};
+use crate::egress::{Gate, Policy, Upstream, downloader, kept_alive};
 use crate::forward::Routes;
 use crate::supervisor::Supervised;
 
@@ -52,8 +52,9 @@ pub async fn wire(config: Config, program: &Path) -> anyhow::Result<(Wiring, Rou
         wiring.hops.insert(name, wired);
     }
     let mut routes = Routes::default();
+    let gates: Vec<_> = wiring.hops.values().filter_map(|wired| wired.gate.clone()).collect();
     for (path, first) in declared {
-        routes.add(&path, wiring.hops[&first].hop.clone());
+        routes.add(&path, kept_alive(&path, wiring.hops[&first].hop.clone(), gates.clone()));
     }
     Ok((wiring, routes))
 }

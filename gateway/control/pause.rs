@@ -1,6 +1,6 @@
 //! `/pause` and `/resume`, around a weight update.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use axum::Json;
@@ -18,6 +18,8 @@ use crate::sessions::Sessions;
 use crate::wiring::Wiring;
 
 const SETTING: &str = "pauses";
+/// Far more than come within one idle timeout.
+const SPELLS_KEPT: usize = 4096;
 
 /// What is kept of each gate, by its hop's name.
 type Saved = BTreeMap<String, GateState>;
@@ -32,13 +34,14 @@ pub struct Pauses {
     wiring: Arc<Wiring>,
     saved: tokio::sync::Mutex<Saved>,
     store: OnceLock<Arc<Sessions>>,
-    resumed_at: Mutex<Timestamp>,
+    /// When each pause began and ended, newest first.
+    spells: Mutex<VecDeque<(Timestamp, Option<Timestamp>)>>,
 }
 
 impl Pauses {
     pub fn new(wiring: Arc<Wiring>) -> Arc<Self> {
-        let resumed_at = Timestamp::UNIX_EPOCH.into();
-        Arc::new(Self { wiring, saved: Saved::new().into(), store: OnceLock::new(), resumed_at })
+        let spells = Mutex::default();
+        Arc::new(Self { wiring, saved: Saved::new().into(), store: OnceLock::new(), spells })
     }
 
     /// Takes up the pauses and weight versions of the last run, and keeps later ones.
@@ -55,14 +58,33 @@ impl Pauses {
                 );
             }
         }
+        self.note_spell();
         *self.saved.try_lock()? = saved;
         self.store.get_or_init(|| sessions);
         Ok(())
     }
 
-    /// Since when nothing has been paused. None during a pause, which stops the idle clocks.
-    pub fn running_since(&self) -> Option<Timestamp> {
-        self.gates(None).all(|(_, gate)| !gate.is_paused()).then(|| *self.resumed_at.lock())
+    pub fn is_paused(&self) -> bool {
+        self.gates(None).any(|(_, gate)| gate.is_paused())
+    }
+
+    /// `moment`, moved on by the time paused since. A pause stops idle clocks and resets none:
+    /// else nothing would expire under a trainer that pauses at every step.
+    pub fn discount(&self, moment: Timestamp) -> Timestamp {
+        let spells = self.spells.lock();
+        let ended = spells.iter().map(|(start, end)| (*start, end.unwrap_or_else(Timestamp::now)));
+        let since = ended.take_while(|(_, end)| *end > moment);
+        since.fold(moment, |moved, (start, end)| moved + end.duration_since(start.max(moment)))
+    }
+
+    fn note_spell(&self) {
+        let mut spells = self.spells.lock();
+        match (spells.front_mut(), self.is_paused()) {
+            (Some((_, end @ None)), false) => *end = Some(Timestamp::now()),
+            (Some((_, Some(_))) | None, true) => spells.push_front((Timestamp::now(), None)),
+            _ => {}
+        }
+        spells.truncate(SPELLS_KEPT);
     }
 
     fn gates(&self, only: Option<&str>) -> impl Iterator<Item = (&String, &Arc<Gate>)> {
@@ -89,8 +111,8 @@ impl Pauses {
             let json = json!(changed).to_string();
             sessions.blocking(move |sessions| sessions.store.set_setting(SETTING, &json)).await?;
         }
-        *self.resumed_at.lock() = Timestamp::now();
         self.gates(only).for_each(|(name, gate)| apply(gate, &changed[name]));
+        self.note_spell();
         *saved = changed;
         Ok(())
     }

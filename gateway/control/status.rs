@@ -55,7 +55,7 @@ pub async fn status(control: State) -> Answer {
     egress["origins"] = running.wiring.policy.counts();
     Ok(Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "paused": running.pauses.running_since().is_none(),
+        "paused": running.pauses.is_paused(),
         "upstreams": upstreams,
         "sidecars": sidecars,
         "egress": egress,

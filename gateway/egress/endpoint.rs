@@ -68,7 +68,7 @@ impl FromStr for Endpoint {
         let host = url.host_str().and_then(Host::parse).ok_or(wanted)?;
         let port = url
             .port_or_known_default()
-            .filter(|_| url.scheme().starts_with("http"))
+            .filter(|_| matches!(url.scheme(), "http" | "https"))
             .ok_or(wanted)?;
         let names_a_key = url.query_pairs().any(|(name, _)| crate::secret::is_secret_name(&name));
         if !url.username().is_empty() || url.password().is_some() || names_a_key {

@@ -43,7 +43,12 @@ struct State {
     abort: CancellationToken,
     /// Sessions take turns, so that one with many calls does not starve the rest.
     turns: VecDeque<String>,
-    waiting: HashMap<String, VecDeque<oneshot::Sender<Permit>>>,
+    waiting: HashMap<String, VecDeque<Waiter>>,
+}
+
+struct Waiter {
+    request_id: String,
+    turn: oneshot::Sender<Permit>,
 }
 
 /// A request's place at the engine.
@@ -101,6 +106,12 @@ impl Gate {
         self.state.lock().paused
     }
 
+    pub(super) fn pause_holds(&self, call: &Call) -> bool {
+        let state = self.state.lock();
+        let mut waiters = state.waiting.get(call.session().id()).into_iter().flatten();
+        state.paused && waiters.any(|waiter| waiter.request_id == call.request_id())
+    }
+
     fn has_room(&self, state: &State) -> bool {
         !state.paused && self.cap.is_none_or(|cap| state.active < cap)
     }
@@ -111,7 +122,7 @@ impl Gate {
         {
             let mut queue = state.waiting.remove(&session).unwrap_or_default();
             while let Some(waiter) = queue.pop_front() {
-                match waiter.send(Permit(Some(self.clone()))) {
+                match waiter.turn.send(Permit(Some(self.clone()))) {
                     Ok(()) => {
                         state.active += 1;
                         break;
@@ -127,19 +138,21 @@ impl Gate {
     }
 
     /// A permit now, or the promise of one.
-    fn enter(self: &Arc<Self>, session: &str) -> Result<Permit, oneshot::Receiver<Permit>> {
+    fn enter(self: &Arc<Self>, call: Option<&Call>) -> Result<Permit, oneshot::Receiver<Permit>> {
         let state = &mut *self.state.lock();
         if self.has_room(state) {
             state.active += 1;
             return Ok(Permit(Some(self.clone())));
         }
-        let (waiter, promise) = oneshot::channel();
+        let (session, request_id) =
+            call.map_or(("", ""), |call| (call.session().id(), call.request_id()));
+        let (turn, promise) = oneshot::channel();
         let queue = state.waiting.entry(session.into()).or_insert_with(|| {
             state.turns.push_back(session.into());
             VecDeque::new()
         });
-        queue.retain(|waiter| !waiter.is_closed());
-        queue.push_back(waiter);
+        queue.retain(|waiter| !waiter.turn.is_closed());
+        queue.push_back(Waiter { request_id: request_id.into(), turn });
         Err(promise)
     }
 
@@ -172,7 +185,7 @@ fn paused() -> Error {
 
 impl Handler for Gate {
     fn handle(self: Arc<Self>, request: Request) -> Reply {
-        match self.enter(Call::of(&request).map_or("", |call| call.session().id())) {
+        match self.enter(Call::of(&request)) {
             Ok(permit) => Box::pin(self.pass(request, permit)),
             Err(promise) => Box::pin(async move {
                 let permit = promise.await.map_err(|_| paused())?;
@@ -184,7 +197,8 @@ impl Handler for Gate {
     fn status(&self) -> Fields {
         let mut status = self.next.status();
         let state = self.state.lock();
-        let waiting = state.waiting.values().flatten().filter(|waiter| !waiter.is_closed()).count();
+        let waiting =
+            state.waiting.values().flatten().filter(|waiter| !waiter.turn.is_closed()).count();
         status.extend([
             ("paused".into(), json!(state.paused)),
             ("weight_version".into(), json!(state.weight_version.as_deref())),

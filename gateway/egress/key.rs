@@ -1,7 +1,7 @@
 //! An upstream's real key, and the header that it goes in.
 
-use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 use parking_lot::Mutex;
@@ -10,7 +10,16 @@ use super::Endpoint;
 use crate::net::host::Host;
 use crate::secret::Secret;
 
+/// For a change that the file's time is too coarse to show.
 const REREAD_AFTER: Duration = Duration::from_millis(500);
+
+/// A file's time of change, and its length.
+type Stamp = Option<(SystemTime, u64)>;
+
+fn stamp_of(file: &Path) -> Stamp {
+    let file = file.metadata().ok()?;
+    Some((file.modified().ok()?, file.len()))
+}
 
 pub struct Key {
     current: Mutex<Current>,
@@ -21,11 +30,30 @@ struct Current {
     bare: HeaderValue,
     bearer: HeaderValue,
     read_at: Instant,
+    stamp: Stamp,
 }
 
 impl Current {
     fn of(key: &Secret) -> anyhow::Result<Self> {
-        Ok(Self { bare: key.header("")?, bearer: key.header("Bearer ")?, read_at: Instant::now() })
+        Ok(Self {
+            bare: key.header("")?,
+            bearer: key.header("Bearer ")?,
+            read_at: Instant::now(),
+            stamp: None,
+        })
+    }
+
+    fn follow(&mut self, file: &Path, stamp: Stamp) {
+        if stamp == self.stamp && self.read_at.elapsed() < REREAD_AFTER {
+            return;
+        }
+        match Secret::from_file(file).and_then(|key| Self::of(&key)) {
+            Ok(fresh) => *self = fresh,
+            // A file that is being replaced may be missing or empty for a moment.
+            Err(error) if stamp != self.stamp => tracing::warn!("the last key is kept: {error:#}"),
+            Err(_) => {}
+        }
+        (self.read_at, self.stamp) = (Instant::now(), stamp);
     }
 }
 
@@ -42,7 +70,9 @@ impl Key {
     }
 
     pub fn from_file(path: PathBuf) -> anyhow::Result<Self> {
-        Ok(Self { current: Current::of(&Secret::from_file(&path)?)?.into(), file: Some(path) })
+        let current =
+            Current { stamp: stamp_of(&path), ..Current::of(&Secret::from_file(&path)?)? };
+        Ok(Self { current: current.into(), file: Some(path) })
     }
 
     /// `named` is the config's `key_header`.
@@ -53,14 +83,10 @@ impl Key {
         path: &str,
         named: Option<&HeaderName>,
     ) {
+        let stamp = self.file.as_deref().and_then(stamp_of);
         let mut current = self.current.lock();
-        if let Some(path) = self.file.as_ref().filter(|_| current.read_at.elapsed() > REREAD_AFTER)
-        {
-            // A file that is being replaced may be missing or empty for a moment.
-            match Secret::from_file(path).and_then(|key| Current::of(&key)) {
-                Ok(fresh) => *current = fresh,
-                Err(_) => current.read_at = Instant::now(),
-            }
+        if let Some(file) = &self.file {
+            current.follow(file, stamp);
         }
         let is_anthropic = matches!(&to.host, Host::Name(name) if name == "api.anthropic.com");
         let speaks_messages =

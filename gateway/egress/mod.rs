@@ -10,6 +10,7 @@ mod policy;
 mod pool;
 mod reply;
 mod retry;
+mod standby;
 mod transport;
 mod upstream;
 
@@ -18,4 +19,5 @@ pub use endpoint::Endpoint;
 pub use gate::{Gate, PauseMode};
 pub use key::Key;
 pub use policy::{Policy, ProxyUrl};
+pub use standby::kept_alive;
 pub use upstream::{UNREACHABLE, Upstream};

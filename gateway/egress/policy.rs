@@ -45,8 +45,12 @@ impl ProxyUrl {
         &self.0
     }
 
+    pub(super) fn host(&self) -> Option<Host> {
+        self.0.host_str().and_then(Host::parse)
+    }
+
     fn is_loopback(&self) -> bool {
-        self.0.host_str().and_then(Host::parse).is_some_and(|host| host.is_loopback())
+        self.host().is_some_and(|host| host.is_loopback())
     }
 }
 

@@ -82,6 +82,7 @@ impl Transport {
         policy: &Policy,
         connect: Duration,
     ) -> anyhow::Result<Self> {
+        let mut hosts = [Some(endpoint.host.clone()), None];
         let proxy = match way {
             Way::Blocked => return Ok(Self::Blocked),
             Way::Direct if !endpoint.tls => {
@@ -89,7 +90,10 @@ impl Transport {
                 return Ok(Self::Plain { pool, host: endpoint.authority().parse()?, connect });
             }
             Way::Direct => None,
-            Way::Through(proxy) => Some(reqwest::Proxy::all(proxy.expose().clone())?),
+            Way::Through(proxy) => {
+                hosts[1] = proxy.host();
+                Some(reqwest::Proxy::all(proxy.expose().clone())?)
+            }
         };
         let tls = tls::client_config(policy.ca_file.as_deref())?;
         let client = |max_idle| {
@@ -105,9 +109,10 @@ impl Transport {
                     let _ = DIALLED.try_with(|dialled| dialled.set(true));
                     target
                 }));
-            if let Some(known) = endpoint.host.known_addresses() {
+            for host in hosts.iter().flatten() {
+                let Some(known) = host.known_addresses() else { continue };
                 let known: Vec<_> = known.into_iter().map(|address| (address, 0).into()).collect();
-                builder = builder.resolve_to_addrs(&endpoint.host.to_string(), &known);
+                builder = builder.resolve_to_addrs(&host.to_string(), &known);
             }
             proxy.iter().cloned().fold(builder, reqwest::ClientBuilder::proxy).build()
         };

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -30,6 +30,7 @@ struct State {
     stage: Stage,
     agent: Option<Waker>,
     unread_since: Option<Instant>,
+    unread_for: Duration,
 }
 
 enum Stage {
@@ -59,7 +60,13 @@ async fn arrive(reply: Reply) -> Result<(Parts, Content), Error> {
 impl Flight {
     pub fn new(transcript: Transcript) -> Arc<Self> {
         let (transcript, stage) = (Some(transcript), Stage::Starting);
-        Arc::new(Self(Mutex::new(State { transcript, stage, agent: None, unread_since: None })))
+        Arc::new(Self(Mutex::new(State {
+            transcript,
+            stage,
+            agent: None,
+            unread_since: None,
+            unread_for: Duration::ZERO,
+        })))
     }
 
     /// Dropping this, or the response's body, cancels the call.
@@ -81,8 +88,12 @@ impl InFlight for Flight {
         state.agent.take().inspect(|agent| agent.wake_by_ref());
     }
 
-    fn unread_since(&self) -> Option<Instant> {
-        self.0.lock().unread_since
+    fn unread_for(&self) -> Duration {
+        let State { unread_since, unread_for, .. } = &mut *self.0.lock();
+        if let Some(since) = unread_since {
+            *unread_for += std::mem::replace(since, Instant::now()).elapsed();
+        }
+        *unread_for
     }
 }
 

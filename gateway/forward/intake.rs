@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::net::{encoding, request_cut};
 use crate::secret::{self, Text};
-use crate::sessions::Held;
+use crate::sessions::Admission;
 
 /// The longest that a body may pause, and the longest that it may take.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -19,7 +19,11 @@ const WHOLE: Duration = Duration::from_secs(300);
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
 /// Secrets are masked before the request is recorded or sent on, so the record is what the model saw.
-pub(super) async fn read(head: &mut Parts, body: Body, held: &mut Held) -> Result<Bytes, Error> {
+pub(super) async fn read(
+    head: &mut Parts,
+    body: Body,
+    admission: &mut Admission,
+) -> Result<Bytes, Error> {
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
     let header_bytes = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
     if target.len() + header_bytes.sum::<usize>() > MAX_HEADER_BYTES {
@@ -40,6 +44,7 @@ pub(super) async fn read(head: &mut Parts, body: Body, held: &mut Held) -> Resul
     if length > Some(body::MAX_BYTES) {
         return Err(Error::too_large());
     }
+    admission.hold(length.unwrap_or(0))?;
     let mut body = encoding::decode(&mut head.headers, body, request_cut)?;
     let started = Instant::now();
     let mut whole = Vec::new();
@@ -51,7 +56,7 @@ pub(super) async fn read(head: &mut Parts, body: Body, held: &mut Held) -> Resul
         if whole.len() + chunk.len() > body::MAX_BYTES {
             return Err(Error::too_large());
         }
-        held.add(chunk.len())?;
+        admission.hold(whole.len() + chunk.len())?;
         if whole.is_empty() && http_body::Body::is_end_stream(&body) {
             return Ok(secret::redact_bytes(chunk, Text::Content));
         }

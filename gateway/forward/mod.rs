@@ -2,7 +2,6 @@
 
 mod flight;
 mod intake;
-mod nesting;
 mod routes;
 mod tally;
 mod transcript;
@@ -10,7 +9,7 @@ mod transcript;
 use std::sync::Arc;
 
 use http::{HeaderValue, StatusCode, Version};
-use rollway_wire::{Body, Call, Error, Handler, Reply, Request, Response};
+use rollway_wire::{Body, Call, Error, Handler, Reply, Request, Response, nesting};
 
 use self::flight::Flight;
 pub use self::routes::{MODEL_PATHS, Routes};
@@ -18,7 +17,7 @@ pub use self::tally::Tally;
 use self::transcript::Transcript;
 use crate::net::headers::{self, REQUEST_ID, SESSION_ID};
 use crate::secret;
-use crate::sessions::{Admission, Held, Live, Sessions, store_error};
+use crate::sessions::{Admission, Live, Sessions, store_error};
 
 pub struct Forward {
     pub sessions: Arc<Sessions>,
@@ -51,11 +50,10 @@ impl Forward {
         stamp: HeaderValue,
     ) -> Result<Response, Error> {
         let (mut head, body) = request.into_parts();
-        let admission = self.authenticate(&head.headers).await?;
+        let mut admission = self.authenticate(&head.headers).await?;
         let hop = self.routes.find(&head)?;
         let live = admission.live.clone();
-        let mut held = Held::new(live.clone());
-        let body = intake::read(&mut head, body, &mut held).await?;
+        let body = intake::read(&mut head, body, &mut admission).await?;
 
         headers::clean_request(&mut head.headers);
         secret::redact_headers(&mut head.headers);

@@ -58,7 +58,11 @@ pub fn decode(
             .downcast()
             .unwrap_or_else(|error| broke(format!("its content-encoding is broken: {error}")))
     });
-    Ok(body::stream(chunks))
+    // A few bytes can stand for many megabytes, and other calls share this thread.
+    Ok(body::stream(chunks.and_then(async |chunk| {
+        tokio::task::yield_now().await;
+        Ok(chunk)
+    })))
 }
 
 /// A request from another hop as a [`Hop`](rollway_wire::Hop) takes it: whole, decoded and clean.

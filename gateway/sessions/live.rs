@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::StatusCode;
@@ -20,8 +20,9 @@ pub trait InFlight: Send + Sync {
     /// Records the call as cancelled, closes its upstream, and gives the agent this error.
     fn cancel(&self, reason: Error);
 
-    /// Since when the agent has left a part of its reply unread.
-    fn unread_since(&self) -> Option<Instant>;
+    /// How long the agent has kept its reply waiting, in all. It counts the waits that it is
+    /// asked during, so it must be asked often.
+    fn unread_for(&self) -> Duration;
 }
 
 pub struct Live {
@@ -62,7 +63,7 @@ impl Live {
 
     pub fn admit(self: Arc<Self>) -> Result<Admission, Error> {
         let others = self.admitted.fetch_add(1, Ordering::Relaxed);
-        let admission = Admission { live: self };
+        let admission = Admission { live: self, bytes: 0 };
         if others >= MAX_CALLS_IN_FLIGHT {
             let limit = format!("{MAX_CALLS_IN_FLIGHT} calls in flight");
             return Err(too_busy("too_many_calls", &limit));
@@ -135,42 +136,31 @@ impl rollway_wire::Session for Live {
     }
 }
 
-/// One call's place in its session.
+/// One call's place in its session, and its request's share of the session's memory.
 pub struct Admission {
     pub live: Arc<Live>,
+    bytes: usize,
+}
+
+impl Admission {
+    /// Raises the share to `bytes`. It lasts as long as the call: a hop may keep the request.
+    pub fn hold(&mut self, bytes: usize) -> Result<(), Error> {
+        let more = bytes.saturating_sub(self.bytes);
+        let fits = |held: usize| Some(held + more).filter(|&held| held <= MAX_HELD_BYTES);
+        if self.live.held_bytes.try_update(Ordering::Relaxed, Ordering::Relaxed, fits).is_err() {
+            let limit = format!("{} MiB of requests under way", MAX_HELD_BYTES >> 20);
+            return Err(too_busy("too_many_bytes", &limit));
+        }
+        self.bytes += more;
+        Ok(())
+    }
 }
 
 impl Drop for Admission {
     fn drop(&mut self) {
         *self.live.last_used.lock() = Instant::now();
-        self.live.admitted.fetch_sub(1, Ordering::Relaxed);
-    }
-}
-
-/// Request bytes that count against a session until this is dropped.
-pub struct Held {
-    live: Arc<Live>,
-    bytes: usize,
-}
-
-impl Held {
-    pub fn new(live: Arc<Live>) -> Self {
-        Self { live, bytes: 0 }
-    }
-
-    pub fn add(&mut self, bytes: usize) -> Result<(), Error> {
-        self.bytes += bytes;
-        if self.live.held_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > MAX_HELD_BYTES {
-            let limit = format!("{} MiB of requests under way", MAX_HELD_BYTES >> 20);
-            return Err(too_busy("too_many_bytes", &limit));
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
         self.live.held_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.live.admitted.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

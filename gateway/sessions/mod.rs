@@ -12,7 +12,7 @@ use rollway_rollout::{self as rollout, End, KeyHash, NewSession, Session, State,
 use rollway_wire::Error;
 use tokio::sync::Notify;
 
-pub use self::live::{Admission, Held, InFlight, Live};
+pub use self::live::{Admission, InFlight, Live};
 use crate::secret::Secret;
 
 pub struct Sessions {

@@ -10,7 +10,7 @@ use rollway_wire::Error;
 
 use super::Sessions;
 
-/// How long an agent may leave its reply unread, which holds a place at the upstream.
+/// How long an agent may leave its reply unread in all, which holds a place at the upstream.
 const READER_PATIENCE: Duration = Duration::from_secs(120);
 /// An idle session leaves memory after this long, or sooner when the idle ones hold too much.
 const KEEP_IDLE: Duration = Duration::from_secs(60);
@@ -20,7 +20,7 @@ const EXPIRY_BATCH: usize = 1000;
 impl Sessions {
     pub fn cut_stalled_readers(&self) {
         for flight in self.all_loaded().iter().flat_map(|live| live.flights()) {
-            if flight.unread_since().is_some_and(|since| since.elapsed() > READER_PATIENCE) {
+            if flight.unread_for() > READER_PATIENCE {
                 let message = format!("the reply was left unread for {READER_PATIENCE:?}");
                 flight.cancel(Error::new(StatusCode::REQUEST_TIMEOUT, "slow_reader", message));
             }
@@ -65,12 +65,15 @@ impl Sessions {
         counts.map(save).transpose().map(drop)
     }
 
-    /// Publishes abandoned sessions. Time before `clock_started` (a restart, a resume) is not idle.
-    pub fn expire_abandoned(&self, clock_started: Timestamp) -> Result<(), rollout::Error> {
+    /// Publishes abandoned sessions. `idle_from` moves a last call on by the time that was not idle.
+    pub fn expire_abandoned(
+        &self,
+        idle_from: impl Fn(Timestamp) -> Timestamp,
+    ) -> Result<(), rollout::Error> {
         let mut postponed = Vec::new();
         for (session, last_call) in self.store.idle_candidates(EXPIRY_BATCH)? {
             let busy = self.loaded(&session).is_some_and(|live| live.idle_since().is_none());
-            let last_active = if busy { Timestamp::now() } else { last_call.max(clock_started) };
+            let last_active = if busy { Timestamp::now() } else { idle_from(last_call) };
             let deadline = last_active + session.idle_timeout();
             if deadline > Timestamp::now() {
                 postponed.push((session.number(), deadline));

@@ -5,6 +5,8 @@ mod search;
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use bytes::Bytes;
+
 use crate::Rope;
 
 /// A body under this size is stored whole: comparing would cost more than it saves.
@@ -27,16 +29,20 @@ pub(crate) enum Part {
 
 /// The latest request of each of a session's conversations, newest first.
 #[derive(Default)]
-pub(crate) struct Tips(VecDeque<(u32, Rope)>);
+pub(crate) struct Tips {
+    all: VecDeque<(u32, Rope)>,
+    /// The most that their pieces keep alive: a piece holds on to all of the buffer it is from.
+    pinned: usize,
+}
 
 impl Tips {
     pub fn get(&self, call: u32) -> Option<&Rope> {
-        self.0.iter().find(|(number, _)| *number == call).map(|(_, rope)| rope)
+        self.all.iter().find(|(number, _)| *number == call).map(|(_, rope)| rope)
     }
 
     /// Describes `body` by the tips. The usual turn costs one comparison and no hashing.
     pub fn diff(&self, body: &[u8]) -> Vec<Part> {
-        let tips = self.0.iter().filter(|_| body.len() >= SMALL_BODY);
+        let tips = self.all.iter().filter(|_| body.len() >= SMALL_BODY);
         let scored = tips.map(|(call, tip)| (*call, tip, shared_ends(tip, body)));
         let best = scored.min_by_key(|(.., (head, tail))| std::cmp::Reverse(head + tail));
         let Some((call, tip, (head, tail))) = best else { return vec![Part::New(0..body.len())] };
@@ -44,7 +50,7 @@ impl Tips {
         let mut sources = vec![(call, tip, head..tip.len() - tail)];
         // An early difference, such as a timestamp, says nothing of which conversation this is.
         if head < (tip.len() - tail) / 2 {
-            let others = self.0.iter().filter(|(other, _)| *other != call);
+            let others = self.all.iter().filter(|(other, _)| *other != call);
             sources.extend(others.map(|(call, tip)| (*call, tip, 0..tip.len())));
         }
         let mut parts = vec![Part::Copy { call, range: 0..head }];
@@ -59,15 +65,24 @@ impl Tips {
         if request.len() < SMALL_BODY {
             return;
         }
-        self.0.retain(|(number, tip)| covered(parts, *number) + TIP_SLACK < tip.len());
-        self.0.truncate(MAX_TIPS - 1);
-        while self.bytes() + request.len() > MAX_TIP_BYTES && self.0.pop_back().is_some() {}
-        self.0.push_front((call, request));
+        let new =
+            parts.iter().map(|part| if let Part::New(range) = part { range.len() } else { 0 });
+        self.pinned += new.sum::<usize>();
+        self.all.retain(|(number, tip)| covered(parts, *number) + TIP_SLACK < tip.len());
+        self.all.truncate(MAX_TIPS - 1);
+        while self.bytes() + request.len() > MAX_TIP_BYTES && self.all.pop_back().is_some() {}
+        self.all.push_front((call, request));
+        if self.pinned > self.bytes() + MAX_TIP_BYTES / 2 {
+            for (_, tip) in &mut self.all {
+                *tip = Bytes::from(tip.pieces().concat()).into();
+            }
+            self.pinned = self.bytes();
+        }
     }
 
-    /// An upper bound on the memory held.
+    /// About the memory held.
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|(_, tip)| tip.len()).sum()
+        self.all.iter().map(|(_, tip)| tip.len()).sum()
     }
 }
 

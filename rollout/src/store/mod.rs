@@ -261,13 +261,18 @@ impl Store {
         self.write(|db| Ok(db.execute(sql, [name, value]).map(drop)?))
     }
 
-    /// Whether calls can be recorded. After a failed write, it tries one of its own.
+    /// Whether calls can be recorded. At any sign that they cannot, it tries a write of its own.
     pub fn check_writable(&self) -> Result<(), Error> {
-        if !self.syncer.failing() {
+        const PROBE_BYTES: usize = 256 << 10;
+        let has_room = rustix::fs::statvfs(&self.logs.path).is_ok_and(|disk| {
+            disk.f_bavail.saturating_mul(disk.f_frsize) >= PROBE_BYTES as u64
+                && !disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY)
+        });
+        if has_room && !self.syncer.failing() {
             return Ok(());
         }
         let path = self.logs.path.join("probe");
-        let written = fs::write(&path, vec![0; 256 << 10]).map_err(Error::at(&path));
+        let written = fs::write(&path, vec![0; PROBE_BYTES]).map_err(Error::at(&path));
         self.syncer.report(written.is_ok());
         written.and(remove(&path))
     }

@@ -10,6 +10,7 @@ mod error;
 pub mod form;
 mod hop;
 mod json;
+pub mod nesting;
 pub mod sse;
 pub mod turn;
 

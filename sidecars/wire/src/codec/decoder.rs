@@ -15,7 +15,7 @@ use super::piece::{Grammar, Piece, Section};
 use super::{chat, messages, responses};
 use crate::form::{Conversation, Message, Role, Tool, ToolChoice};
 use crate::json::{Doc, Invalid, Parsed};
-use crate::{Api, Error, SessionState};
+use crate::{Api, Error, SessionState, nesting};
 
 /// How many pieces are remembered for one place, since sub-agents take turns in a session.
 const BRANCHES: usize = 4;
@@ -214,6 +214,8 @@ impl<'a> Cursor<'a> {
         let raw = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(self.0));
         let (value, rest) = self.0.split_at(raw.map_err(|_| not_an_object())?.get().len());
         self.0 = rest;
+        // Forward's check can be crept past, over several requests.
+        nesting::check(value, value).map_err(|error| Invalid(error.message))?;
         Ok(value)
     }
 

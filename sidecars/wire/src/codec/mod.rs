@@ -17,6 +17,7 @@ mod responses;
 mod sequencer;
 mod settings;
 mod shared_out;
+mod standby;
 mod stored;
 mod usage;
 
@@ -29,6 +30,7 @@ pub use names::mint_id;
 pub use quirks::Engine;
 pub use reader::{Reader, Recorded, decode_reply};
 pub use responder::{KEEP_ALIVE, Responder};
+pub use standby::stand_by;
 pub use usage::usage_of;
 
 use crate::form::{Conversation, Losses};

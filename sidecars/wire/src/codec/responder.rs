@@ -66,7 +66,7 @@ pub struct Responder {
     api: Api,
     streams: bool,
     accepted_at: Instant,
-    writer: Box<dyn Writer>,
+    pub(super) writer: Box<dyn Writer>,
     parts: Parts,
     keeper: Option<Keeper>,
 }
@@ -159,7 +159,7 @@ impl Responder {
     }
 }
 
-fn event_stream(body: crate::Body) -> Response {
+pub(super) fn event_stream(body: crate::Body) -> Response {
     let mut response = Response::new(body);
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(sse::CONTENT_TYPE));

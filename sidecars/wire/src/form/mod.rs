@@ -23,6 +23,6 @@ pub use message::{Media, MediaKind, Message, Part, Role, Source, ToolCall, plain
 pub use crate::codec::{
     CONTEXT_OVERFLOW, Decoder, Engine, KEEP_ALIVE, Reader, Recorded, Responder, accept,
     chat_messages, chat_tools, context_overflow, decode, decode_reply, encode, faults_token_limit,
-    mint_id, upstream_error, usage_of,
+    mint_id, stand_by, upstream_error, usage_of,
 };
 pub use crate::json::{Json, Text};

@@ -1,11 +1,11 @@
 //! Refuses JSON nested deeply enough to hurt whatever parses it next.
 
-use rollway_wire::Error;
+use crate::Error;
 
 const MAX_DEPTH: usize = 256;
 
-/// The rest of `body` has passed before, so only `new` bytes that open many brackets cost a scan.
-pub(super) fn check(body: &[u8], new: &[u8]) -> Result<(), Error> {
+/// Scans `body` only if its `new` bytes open many brackets. With all of it as new, this is exact.
+pub fn check(body: &[u8], new: &[u8]) -> Result<(), Error> {
     // In blocks that a byte can count, which the compiler turns into vector code.
     let opened = |block: &[u8]| block.iter().map(|byte| u8::from(byte | 0x20 == b'{')).sum::<u8>();
     let opened: usize = new.chunks(128).map(opened).map(usize::from).sum();
