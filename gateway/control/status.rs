@@ -41,6 +41,9 @@ pub async fn status(control: State) -> Answer {
         let mut entry =
             Fields::from_iter([("name".into(), json!(name)), ("kind".into(), json!(wired.kind))]);
         entry.extend(wired.next.iter().map(|next| ("next".into(), json!(next))));
+        if matches!(wired.kind, "mock" | "replay") {
+            entry.insert("mode".into(), json!(wired.kind));
+        }
         entry.extend(wired.hop.status());
         (name.clone(), Value::Object(entry))
     };

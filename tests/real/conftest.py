@@ -38,13 +38,13 @@ def serve(shell, tmp_path):
     """`serve("--upstream", url)` or `serve(config=toml)` gives a ready Gateway on free ports."""
     numbers = itertools.count()
 
-    def start(*args, config=None, data=None, env=None):
+    def start(*args, config=None, data=None, env=None, under=()):
         name = f"gateway-{next(numbers)}"
         if config is not None:
             path = tmp_path / f"{name}.toml"
             path.write_text(config)
             args = (*args, "--config", path)
-        return Gateway(shell, data or tmp_path / name, *args, env=env or {})
+        return Gateway(shell, data or tmp_path / name, *args, env=env or {}, under=under)
 
     return start
 

@@ -127,6 +127,11 @@ impl Gateway {
         answer
     }
 
+    /// Waits until `/status` is as wanted.
+    pub async fn status_until(&self, wanted: impl Fn(&Value) -> bool) -> Value {
+        eventually(async || Some(self.get("/status").await).filter(&wanted)).await
+    }
+
     pub async fn session(&self) -> Session {
         self.session_with(json!({})).await
     }

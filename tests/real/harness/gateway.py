@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,21 @@ Json = dict[str, Any]
 class Gateway:
     """`url` takes tunnels and direct HTTP. `control` is a client that holds the admin token."""
 
-    def __init__(self, shell: Shell, data: Path, *args: Arg, env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        shell: Shell,
+        data: Path,
+        *args: Arg,
+        env: Mapping[str, str],
+        under: Sequence[Arg] = (),
+    ) -> None:
         token = secrets.token_hex(24)
         self.data = data
         # What a command needs in its environment to use `--connect control_url`.
         self.admin_env = {"ROLLWAY_ADMIN_TOKEN": token}
         ports = ["--listen", "127.0.0.1:0", "--control", "127.0.0.1:0"]
         self.process = shell.start(
-            ROLLWAY, "serve", "--data", data, *ports, *args, env={**self.admin_env, **env}
+            *under, ROLLWAY, "serve", "--data", data, *ports, *args, env={**self.admin_env, **env}
         )
         assert self.process.stdout
         line = self.process.stdout.readline()

@@ -14,6 +14,7 @@ SMOLLM2 = TOOLS / "models/SmolLM2-135M-Instruct"
 SMOLLM2_GGUF = SMOLLM2 / "model.gguf"
 
 _PROGRAMS = [TOOLS / "python/bin", TOOLS / "npm/node_modules/.bin", TOOLS / "conda/bin"]
+_PROGRAMS += [TOOLS / "debian/usr/bin"]
 
 
 def clean_env(home: Path) -> dict[str, str]:

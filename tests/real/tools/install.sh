@@ -46,6 +46,17 @@ from_npm() {
     npm install --no-audit --no-fund --save-exact --loglevel error --prefix "$@"
 }
 
+# With package lists of its own, so that it needs neither root nor an earlier `apt-get update`.
+from_debian() (
+    need apt-get "run on Debian or Ubuntu, whose proxies the tests use"
+    mkdir -p "$1/apt/lists/partial" && cd "$1/apt"
+    local apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o APT::Sandbox::User=)
+    "${apt[@]}" update
+    "${apt[@]}" download "${@:2}"
+    for package in *.deb; do dpkg-deb --extract "$package" "$1"; done
+    rm -r "$1/apt"
+)
+
 from_hub() {
     local folder=$1 model
     for model in "${@:2}"; do
@@ -56,6 +67,7 @@ from_hub() {
 provide_programs() { provide conda tests/real/tools/conda.txt from_conda; }
 provide_python() { provide python tests/real/tools/pypi.txt from_pypi; }
 provide_agents() { provide npm tests/real/tools/npm.txt from_npm; }
+provide_proxies() { provide debian tests/real/tools/debian.txt from_debian; }
 provide_models() { provide models tests/real/tools/models.txt from_hub; }
 provide_torch() { provide torch tests/real/tools/torch.txt from_conda; }
 provide_templates() { provide templates tests/real/tools/templates.txt files_from_pypi; }

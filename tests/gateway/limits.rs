@@ -1,0 +1,47 @@
+//! What one session may have under way.
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn a_session_at_its_limit_of_calls_is_refused_and_others_go_on() {
+    let mut upstream = Upstream::start().await;
+    let gateway = Gateway::before(&upstream).await;
+    let (_tunnel, greedy) = gateway.tunnel(&gateway.session().await).await;
+    let mut under_way = Vec::new();
+    for _ in 0..256 {
+        under_way.push((greedy.chat(HELLO), upstream.asked().await));
+    }
+    let refusal = greedy.chat(HELLO).await;
+    assert_eq!(refusal.status(), 429);
+    assert_eq!(refusal.headers()["x-rollway-error"], "too_many_calls");
+
+    let other = gateway.session().await.chat(HELLO);
+    upstream.asked().await.ok().await;
+    assert_eq!(other.await.status(), 200);
+    let (reply, asked) = under_way.pop().unwrap();
+    asked.ok().await;
+    reply.await;
+    let again = greedy.chat(HELLO);
+    upstream.asked().await.ok().await;
+    assert_eq!(again.await.status(), 200);
+}
+
+#[tokio::test]
+async fn nesting_that_creeps_past_forward_is_still_kept_from_the_trainer() {
+    let mut upstream = Upstream::start().await;
+    let gateway = Gateway::before(&upstream).await;
+    let session = gateway.session().await;
+    let deep = format!("{{\"a\":{}{}}}", "[".repeat(5000), "]".repeat(5000));
+    // First as text, so that the brackets are not new in the request that makes them count.
+    for schema in [deep.replace(":[", ":\"[").replace("]}", "]\"}"), deep] {
+        let tools =
+            format!(r#"[{{"type":"function","function":{{"name":"f","parameters":{schema}}}}}]"#);
+        let reply = session.chat(HELLO.replace("]}", &format!("],\"tools\":{tools}}}")));
+        let answer = r#"{"choices":[{"message":{"content":"a"},"finish_reason":"stop"}]}"#;
+        upstream.asked().await.reply(200, "", answer).await;
+        reply.await;
+    }
+    // Like a trainer's JSON reader, this one gives up on deep nesting.
+    let trajectory = gateway.get(&format!("/trace/{}", session.id)).await;
+    assert_eq!(trajectory["conversations"].as_array().unwrap().len(), 1);
+}
