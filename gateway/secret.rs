@@ -181,19 +181,22 @@ impl Redactor {
 
     pub fn push(&mut self, mut chunk: Bytes) -> Bytes {
         if !self.held.is_empty() {
-            let mut joined = BytesMut::from(self.finish());
+            let mut joined = BytesMut::from(std::mem::take(&mut self.held));
             joined.extend_from_slice(&chunk);
             chunk = joined.freeze();
         }
-        let mut clean = redact_bytes(chunk, self.text);
-        if let Some(start) = unfinished_secret(&clean) {
-            self.held = clean.split_off(start);
+        if let Some(mut start) = unfinished_secret(&chunk) {
+            // Secrets can overlap, and a whole one must not be cut in two.
+            for whole in find_all(&chunk, self.text).iter().rev() {
+                start = if whole.contains(&start) { whole.start } else { start };
+            }
+            self.held = chunk.split_off(start);
         }
-        clean
+        redact_bytes(chunk, self.text)
     }
 
     pub fn finish(&mut self) -> Bytes {
-        std::mem::take(&mut self.held)
+        redact_bytes(std::mem::take(&mut self.held), self.text)
     }
 }
 
@@ -219,6 +222,8 @@ mod tests {
     #[test]
     fn a_secret_is_masked_wherever_the_stream_is_cut() {
         Secret::new("sk-live/0123456789");
+        // As from a key file that was read while half written.
+        Secret::new("sk-live/0123");
         let token = Secret::generate();
         let text = format!(r"a sk-live/0123456789 b sk-live\/0123456789 {} sk-l", token.expose());
         for size in 1..text.len() {

@@ -28,6 +28,8 @@ pub fn kept_alive(path: &str, next: Hop, gates: Vec<Arc<Gate>>) -> Hop {
 impl Handler for Standby {
     fn handle(self: Arc<Self>, request: Request) -> Reply {
         let Some(call) = Call::of(&request).cloned() else { return self.next.send(request) };
+        // Codex names itself in this header, whichever program embeds it.
+        let is_codex = request.headers().contains_key("originator");
         let (body, mut reply) = (request.body().clone(), self.next.send(request));
         Box::pin(async move {
             loop {
@@ -35,7 +37,7 @@ impl Handler for Standby {
                     return replied;
                 }
                 if self.gates.iter().any(|gate| gate.pause_holds(&call)) {
-                    return stand_by(self.api, &body, reply).await;
+                    return stand_by(self.api, is_codex, &body, reply).await;
                 }
             }
         })

@@ -151,6 +151,10 @@ impl Upstream {
         let limit = self.config.first_byte_timeout_s.0;
         let sent = tokio::time::timeout(limit, member.transport.send(request, fresh)).await;
         let response = sent.map_err(|_| Failure::Silent(limit))??;
+        // As it would be for an https upstream, where the proxy refuses the CONNECT.
+        if response.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
+            return Err(Failure::Connect("the proxy wants a login in its URL".into()));
+        }
         if !self.has_answered.load(Relaxed) {
             self.has_answered.store(true, Relaxed);
         }
@@ -163,6 +167,9 @@ impl Upstream {
         match failure {
             Failure::Connect(cause) => {
                 let (through, check) = match member.way {
+                    _ if cause.contains("certificate") => {
+                        ("", "it is for this host, and name a private authority with ca_file")
+                    }
                     Way::Through(_) => (" through the proxy", "the proxy and the upstream run"),
                     _ => ("", "it runs, and its URL"),
                 };
@@ -206,7 +213,6 @@ impl Upstream {
                 "it wants a key; name one with key_env or --key-env"
             }
             401 | 403 => "it refuses the key; check the key",
-            407 => "the proxy refuses the login; check the proxy's URL",
             500.. if status != StatusCode::NOT_IMPLEMENTED => "it is not well; see its log",
             _ => {
                 let listing = body::collect(response.into_body()).await.unwrap_or_default();

@@ -9,14 +9,14 @@ use http_body_util::BodyExt;
 use rollway_wire::{Body, Error, body};
 use tokio::time::{Instant, timeout_at};
 
-use crate::net::{encoding, request_cut};
+use crate::net::{encoding, headers, request_cut};
 use crate::secret::{self, Text};
 use crate::sessions::Admission;
 
 /// The longest that a body may pause, and the longest that it may take.
 const SILENCE: Duration = Duration::from_secs(30);
 const WHOLE: Duration = Duration::from_secs(300);
-const MAX_HEADER_BYTES: usize = 64 << 10;
+const BLOCK: usize = 256 << 10;
 
 /// Secrets are masked before the request is recorded or sent on, so the record is what the model saw.
 pub(super) async fn read(
@@ -24,16 +24,8 @@ pub(super) async fn read(
     body: Body,
     admission: &mut Admission,
 ) -> Result<Bytes, Error> {
+    headers::check_size(&head.uri, &head.headers)?;
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-    let header_bytes = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
-    if target.len() + header_bytes.sum::<usize>() > MAX_HEADER_BYTES {
-        let message = format!("the headers are over the limit of {} KiB", MAX_HEADER_BYTES >> 10);
-        return Err(Error::new(
-            StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-            "headers_too_large",
-            message,
-        ));
-    }
     let target = secret::redact(target.as_bytes(), Text::Content);
     head.uri = http::Uri::try_from(&*target).map_err(|error| request_cut(error.to_string()))?;
 
@@ -47,21 +39,30 @@ pub(super) async fn read(
     admission.hold(length.unwrap_or(0))?;
     let mut body = encoding::decode(&mut head.headers, body, request_cut)?;
     let started = Instant::now();
-    let mut whole = Vec::new();
+    // Of unknown length, a large body is kept in blocks: growing one buffer would take far more.
+    let (mut blocks, mut whole, mut total) = (Vec::new(), Vec::new(), 0);
     loop {
         let deadline = (Instant::now() + SILENCE).min(started + WHOLE);
         let frame = timeout_at(deadline, body.frame()).await.map_err(|_| too_slow())?;
         let Some(frame) = frame.transpose()? else { break };
         let chunk = frame.into_data().unwrap_or_default();
-        if whole.len() + chunk.len() > body::MAX_BYTES {
+        total += chunk.len();
+        if total > body::MAX_BYTES {
             return Err(Error::too_large());
         }
-        admission.hold(whole.len() + chunk.len())?;
-        if whole.is_empty() && http_body::Body::is_end_stream(&body) {
+        admission.hold(total)?;
+        if total == chunk.len() && http_body::Body::is_end_stream(&body) {
             return Ok(secret::redact_bytes(chunk, Text::Content));
         }
-        whole.reserve(length.unwrap_or(0).saturating_sub(whole.len()));
+        whole.reserve(length.unwrap_or(0).saturating_sub(total - chunk.len()));
+        if whole.len() >= BLOCK && whole.len() + chunk.len() > whole.capacity() {
+            blocks.push(std::mem::replace(&mut whole, Vec::with_capacity(BLOCK)));
+        }
         whole.extend_from_slice(&chunk);
+    }
+    if !blocks.is_empty() {
+        blocks.push(whole);
+        whole = blocks.concat();
     }
     Ok(secret::redact_bytes(whole.into(), Text::Content))
 }

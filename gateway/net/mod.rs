@@ -5,6 +5,7 @@ pub mod encoding;
 mod guard;
 pub mod headers;
 pub mod host;
+mod linger;
 mod listener;
 mod server;
 mod stall;

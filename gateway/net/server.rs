@@ -20,10 +20,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::guard::Guard;
+use super::linger::Linger;
 use super::stall::{PATIENCE, StallGuard};
-use super::{Door, Io, Listener, boxed, h2, request_cut};
+use super::{Door, Io, Listener, boxed, h2, headers, request_cut};
 
-const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_STREAMS: u32 = 1024;
 
 /// Owns listeners and their connections. Dropping it ends them at once.
@@ -126,7 +126,7 @@ async fn serve_connection(io: impl Io + 'static, site: Arc<Site>, draining: Canc
         .initial_connection_window_size(h2::CONNECTION_WINDOW)
         .max_frame_size(h2::MAX_FRAME)
         .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .max_header_list_size(headers::MAX_BYTES as u32)
         .keep_alive_interval(h2::PING_INTERVAL)
         .keep_alive_timeout(h2::PING_TIMEOUT);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(io), site));
@@ -166,7 +166,10 @@ fn admit(Site { guard, door }: &Site, request: http::Request<Incoming>) -> Resul
         let message = "this is not a proxy; ask for a path, such as /v1/chat/completions";
         return Err(Error::new(StatusCode::NOT_FOUND, "undeclared_path", message));
     }
-    Ok(door.send(request.map(|body| boxed(body, request_cut))))
+    Ok(door.send(match request.version() {
+        Version::HTTP_2 => request.map(|body| boxed(body, request_cut)),
+        _ => request.map(|body| boxed(Linger(Some(body)), request_cut)),
+    }))
 }
 
 /// hyper drops what it has buffered when a body fails. One pause lets that be sent first.

@@ -20,6 +20,10 @@ pub fn agent_door(gateway: Door, placeholder: Option<String>) -> Door {
             let refusal = Error::new(StatusCode::UNAUTHORIZED, "wrong_placeholder", message);
             return Box::pin(std::future::ready(Err(refusal))) as rollway_wire::Reply;
         }
+        // The gateway would refuse these too, but they may not fit in a frame.
+        if let Err(refusal) = headers::check_size(request.uri(), request.headers()) {
+            return Box::pin(std::future::ready(Err(refusal)));
+        }
         let length = request.headers().get(http::header::CONTENT_LENGTH).cloned();
         headers::clean_request(request.headers_mut());
         // The gateway refuses an oversized body by this, before it is sent.

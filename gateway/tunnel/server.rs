@@ -1,5 +1,7 @@
 //! The gateway's end of the tunnel: a gRPC service in front of a door.
 
+use std::time::Duration;
+
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use http::header;
@@ -13,8 +15,9 @@ use super::proto::{RequestFrame, RequestOpen, ResponseFrame, ResponseOpen};
 use crate::net::{Door, boxed, reply_cut, request_cut};
 
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("tunnel_descriptors");
-/// A tunnel sends small chunks, but another client may send what gRPC allows by default.
-const MAX_MESSAGE: usize = 4 << 20;
+/// A message is held whole before its key is read, on each of a connection's many streams.
+const MAX_MESSAGE: usize = 128 << 10;
+const OPEN_WITHIN: Duration = Duration::from_secs(30);
 
 /// A door that takes gRPC (the tunnel, health and reflection) as well as what `door` takes.
 pub async fn with_grpc(door: Door) -> Door {
@@ -26,11 +29,13 @@ pub async fn with_grpc(door: Door) -> Door {
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let v1 = reflection().build_v1().expect("the descriptors are built in");
+    let v1alpha = reflection().build_v1alpha().expect("the descriptors are built in");
     let services = [
         named(tunnel),
-        named(health),
-        named(reflection().build_v1().expect("the descriptors are built in")),
-        named(reflection().build_v1alpha().expect("the descriptors are built in")),
+        named(health.max_decoding_message_size(MAX_MESSAGE)),
+        named(v1.max_decoding_message_size(MAX_MESSAGE)),
+        named(v1alpha.max_decoding_message_size(MAX_MESSAGE)),
     ];
     Door::from_fn(move |request| {
         let kind = request.headers().get(header::CONTENT_TYPE);
@@ -72,7 +77,9 @@ impl Tunnel for ToDoor {
         call: tonic::Request<Streaming<RequestFrame>>,
     ) -> Result<tonic::Response<Self::ForwardStream>, Status> {
         let (metadata, _, frames) = call.into_parts();
-        let (open, body) = frames::receive(frames, request_cut).await?;
+        let opened = tokio::time::timeout(OPEN_WITHIN, frames::receive(frames, request_cut)).await;
+        let (open, body) =
+            opened.map_err(|_| Status::deadline_exceeded("no `open` frame came"))??;
         let mut request = request_of(open, body).ok_or_else(|| {
             Status::invalid_argument("`open` needs a valid method, path and headers")
         })?;

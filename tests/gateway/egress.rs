@@ -181,7 +181,7 @@ async fn no_credential_is_in_a_reply_a_record_a_log_or_the_status() {
     let asked = proxy.asked().await;
     assert_eq!(asked.headers["proxy-authorization"], format!("Basic {login}"));
     let echo = json!([known, asked.headers]).to_string();
-    asked.reply(407, &format!("set-cookie: their-cookie\r\nx-echo: {login}\r\n"), echo).await;
+    asked.reply(401, &format!("set-cookie: their-cookie\r\nx-echo: {login}\r\n"), echo).await;
     let reply = reply.await.unwrap().unwrap();
     let reply = format!("{:?} {}", reply.headers().clone(), reply.text().await.unwrap());
 

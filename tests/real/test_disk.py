@@ -18,7 +18,7 @@ class Rig:
         self.start()
 
     def start(self):
-        config = '[sidecar.model]\nkind = "mock"\ntoken_gap_ms = 5\n'
+        config = '[sidecar.model]\nkind = "mock"\n'
         self.gateway = self.serve(config=config, data=self.disk / "data", under=self.mounts.enter)
 
     def fill(self):
@@ -71,11 +71,13 @@ def test_a_full_disk_fails_calls_and_readiness_until_there_is_room(rig):
 def test_a_reply_that_cannot_be_stored_does_not_reach_its_end(rig):
     session = rig.gateway.new_session()
     assert rig.call(session, "short").status_code == 200
+    [log] = rig.mounts.run("find", rig.disk, "-name", "*.log").split()
+    while not 3000 < int(rig.mounts.run("stat", "-c", "%s", log)) % 4096 < 3700:
+        rig.call(session, "short")
     rig.fill()
-    # The log's last page has room for this request, and not for as many replies as it takes.
+    # The log's last page has room for this request, and not for its reply.
     with pytest.raises(httpx.RemoteProtocolError):
-        while rig.call(session, " ".join(secrets.token_hex(1) for _ in range(60))).is_success:
-            pass
+        rig.call(session, " ".join(secrets.token_hex(1) for _ in range(60)))
     rig.mounts.run("rm", rig.disk / "filler")
     assert rig.assert_mended(session)["failed_calls"] == 1
 

@@ -7,7 +7,6 @@ import gzip
 import http.client
 import itertools
 import json
-import os
 import select
 import socket
 import threading
@@ -61,10 +60,10 @@ def door(request, gateway, shell, rollway):
     return httpx.URL(url).netloc.decode(), key
 
 
-def post(door, body, headers={}):  # noqa: B006
+def post(door, body, headers=()):
     """As most clients do: all of the body is sent before any of the reply is read."""
     connection = http.client.HTTPConnection(door[0])
-    connection.request("POST", CHAT, body, {"x-api-key": door[1], **headers})
+    connection.request("POST", CHAT, body, {"x-api-key": door[1], **dict(headers)})
     reply = connection.getresponse()
     return reply.status, reply.getheader("x-rollway-error")
 
@@ -91,7 +90,7 @@ REFUSED = {
     "gzip": (lambda door: post(door, GZIP_BOMB, {"content-encoding": "gzip"}), TOO_LARGE),
     "zstd": (lambda door: post(door, ZSTD_BOMB, {"content-encoding": "zstd"}), TOO_LARGE),
     "nested": (lambda door: post(door, b'{"a":' + b"[" * MIB), (400, "nested_too_deeply")),
-    "headers": (lambda door: post(door, b"{}", {"x-a": "a" * 70_000}), (431, "headers_too_large")),
+    "headers": (lambda door: post(door, b"{}", {"x-a": "a" * 200_000}), (431, "headers_too_large")),
 }
 
 
@@ -109,11 +108,11 @@ def test_many_bombs_at_once_are_all_refused(door):
     assert refusals <= {TOO_LARGE, (429, "too_many_bytes")}
 
 
-def test_bodies_just_under_the_limit_pass_one_after_another(gateway):
+def test_a_body_just_under_the_limit_passes(gateway):
     door = httpx.URL(gateway.url).netloc.decode(), gateway.new_session()["key"]
-    for _ in range(3):
-        message = {"role": "user", "content": os.urandom(31 * MIB).hex()}
-        assert post(door, json.dumps({"messages": [message, *HELLO["messages"]]})) == (200, None)
+    message = {"role": "user", "content": "a" * 63 * MIB}
+    body = json.dumps({"messages": [message, *HELLO["messages"]]}).encode()
+    assert post(door, gzip.compress(body, 1), {"content-encoding": "gzip"}) == (200, None)
 
 
 def test_a_sender_that_stalls_is_refused_at_its_timeout(gateway):

@@ -53,7 +53,8 @@ def test_sdks_and_agents_wait_out_a_pause_in_one_call_each(rollway, shell, serve
             time.sleep(0.1)
         time.sleep(2 * PATIENCE)
         gateway.ask("POST", "/resume")
-        assert all("You said: ping" in answer.result() for answer in answers)
+        for answer in answers:
+            assert "You said: ping" in answer.result()
 
     for session in ["sdks", "codex", "claude"]:
         calls = gateway.trajectory(session, "calls")["calls"]

@@ -132,12 +132,12 @@ def test_no_proxy_exempts_the_hosts_that_it_names_and_no_other(network):
         assert network.way("http://127.0.0.1:8000", egress) == mode
 
 
-def test_a_proxy_that_is_down_or_refuses_the_login_is_never_gone_around(network):
+def test_a_proxy_that_is_down_or_wants_a_login_is_never_gone_around(network):
     for proxy in [HTTP, HTTPS, SOCKS]:
-        for failing in [proxy.rpartition(":")[0] + ":1", proxy.replace("me:", "you:")]:
+        for failing in [proxy.rpartition(":")[0] + ":1", proxy.replace(f"me:{PASSWORD}@", "")]:
             for url in [PLAIN, SECURE]:
                 reply, _, sources = network.call(url, f'proxy = "{failing}"')
-                assert (reply.is_error, sources) == (True, []), (failing, url)
+                assert (reply.status_code, sources) == (502, []), (failing, url)
                 assert "proxy" in reply.text.lower(), (failing, url)
 
 

@@ -179,3 +179,15 @@ fn usage_is_found_in_each_api_and_not_in_the_models_text() {
         assert_eq!(usage_of(api, decoy.as_bytes(), true), None);
     }
 }
+
+#[test]
+fn a_form_feed_is_not_white_space_in_a_request() {
+    for (body, valid) in [
+        ("{\t\"messages\":[]} ", true),
+        ("{\x0c\"messages\":[]}", false),
+        ("{\"messages\":[]}\x0c", false),
+    ] {
+        let read = rollway_wire::form::Decoder::default().decode(Api::Chat, &body.into());
+        assert_eq!(read.is_ok(), valid, "{body:?}");
+    }
+}

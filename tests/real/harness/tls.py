@@ -10,9 +10,7 @@ class Authority:
 
     def __init__(self, shell: Shell) -> None:
         self.ca, self.cert, self.key = (shell.folder / f"{n}.pem" for n in ["ca", "cert", "key"])
-        make = (
-            "openssl req -x509 -noenc -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256".split()
-        )
+        make = ["openssl", "req", "-x509", "-noenc", "-days", "2", "-newkey", "rsa:2048"]
         shell.run(*make, "-subj", "/CN=test authority", "-keyout", "ca.key", "-out", self.ca)
         shell.run(
             *make,

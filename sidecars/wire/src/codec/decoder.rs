@@ -73,7 +73,7 @@ impl Decoder {
             }
             Ok(())
         })?;
-        if !cursor.0.trim_ascii().is_empty() {
+        if cursor.peek().is_some() {
             return Err(not_an_object());
         }
         settings.pop_if(|last| *last == b',');
@@ -196,7 +196,9 @@ struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {
     fn peek(&mut self) -> Option<u8> {
-        self.0 = self.0.trim_ascii_start();
+        while let [b' ' | b'\t' | b'\n' | b'\r', rest @ ..] = self.0 {
+            self.0 = rest;
+        }
         self.0.first().copied()
     }
 

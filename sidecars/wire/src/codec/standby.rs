@@ -1,48 +1,46 @@
 //! Keeps a stream alive until its reply, which is relayed and not translated, can start.
 
-use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
 use serde::Deserialize;
 
 use super::responder::{KEEP_ALIVE, Responder, event_stream};
 use super::upstream_error;
-use crate::form::{Conversation, Text};
-use crate::{Api, Body, Error, Reply, Response, body, sse};
+use crate::form::Conversation;
+use crate::{Api, Body, Error, Reply, body, sse};
 
 #[derive(Deserialize)]
 struct Asked {
     stream: bool,
-    model: Option<Text>,
 }
 
 /// Answers a `request` for a stream at once, with keep-alives and then the bytes of `reply`.
 /// A refusal becomes the stream's last event. Any other request just waits for `reply`.
-pub fn stand_by(api: Api, request: &[u8], reply: Reply) -> Reply {
-    let Ok(Asked { stream: true, model }) = serde_json::from_slice(request) else { return reply };
-    let mut writer =
-        Responder::new(api, &Conversation { model, ..Default::default() }, None).writer;
-    // The SDKs take a ping before `message_start`, but nothing before `response.created`.
-    if api == Api::Responses {
-        writer.start();
-    }
-    writer.keep_alive();
-    let first = Bytes::from(std::mem::take(writer.out()));
-    let rest = stream::unfold(Some((writer, Box::pin(events_of(reply)))), |waiting| async {
-        let (mut writer, mut events) = waiting?;
-        let replied = tokio::time::timeout(KEEP_ALIVE, &mut events).await;
-        let waits_on = replied.is_err();
-        match replied {
-            Ok(Ok(events)) => return Some((events, None)),
-            Ok(Err(error)) => writer.fail(&error),
-            Err(_) => writer.keep_alive(),
-        }
-        let written = body::full(std::mem::take(writer.out()));
-        Some((written, waits_on.then_some((writer, events))))
+pub fn stand_by(api: Api, is_codex: bool, request: &[u8], reply: Reply) -> Reply {
+    let Ok(Asked { stream: true }) = serde_json::from_slice(request) else { return reply };
+    let ping = match api {
+        Api::Messages => "event: ping\ndata: {\"type\":\"ping\"}\n\n",
+        // Codex's idle timer ignores comments, and OpenAI's SDK takes no event before the first.
+        Api::Responses if is_codex => "event: keepalive\ndata: {\"type\":\"keepalive\"}\n\n",
+        _ => ": keep-alive\n\n",
+    };
+    let rest = stream::unfold(Some(Box::pin(events_of(reply))), move |waiting| async move {
+        let mut events = waiting?;
+        Some(match tokio::time::timeout(KEEP_ALIVE, &mut events).await {
+            Ok(events) => (events.unwrap_or_else(|error| failure(api, &error)), None),
+            Err(_) => (body::full(ping), Some(events)),
+        })
     });
-    let bodies = stream::iter([body::full(first)]).chain(rest);
-    let chunks = bodies.map(|body| Ok::<_, Error>(body.into_data_stream())).try_flatten();
-    Box::pin(std::future::ready(Ok::<Response, _>(event_stream(body::stream(chunks)))))
+    let bodies = stream::iter([body::full(ping)]).chain(rest);
+    let response = event_stream(body::stream(bodies.flat_map(BodyExt::into_data_stream)));
+    Box::pin(std::future::ready(Ok(response)))
+}
+
+/// Codex tells a full context from other failures only by the API's own event.
+fn failure(api: Api, error: &Error) -> Body {
+    let mut writer = Responder::new(api, &Conversation::default(), None).writer;
+    writer.fail(error);
+    body::full(std::mem::take(writer.out()))
 }
 
 async fn events_of(reply: Reply) -> Result<Body, Error> {
