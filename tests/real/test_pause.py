@@ -34,7 +34,7 @@ def sdks(url, key):
 
 def test_sdks_and_agents_wait_out_a_pause_in_one_call_each(rollway, shell, serve):
     engine = json.loads(shell.start(rollway, "sidecar", "mock").stdout.readline())["url"]
-    config = f'[upstream.engine]\nurl = "{engine}"\nset = {{ tools = [] }}\n'
+    config = f'[upstream.engine]\nurl = "{engine}"\nset = {{ tool_choice = "none" }}\n'
     gateway = serve(config=config)
     gateway.ask("POST", "/pause")
 
