@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-import statistics
 import sysconfig
+from statistics import mean
 
 import openai
 import pytest
@@ -15,8 +15,10 @@ from harness.tools import CHECKOUT, SMOLLM2, TOOLS
 
 # A longer run, for a better figure: TITO_REPLY_TOKENS=60 tests/real/run -s -k forward_pass
 REPLY_TOKENS = int(os.environ.get("TITO_REPLY_TOKENS", "12"))
-CRABS = "🦀水🦀水🦀水🦀水🦀水🦀水"
+# So small a model writes emoji and Chinese only by example.
+EXAMPLES = ["🦀水🦊山🌙火", "🍎天🐙月🌲海", "🐝花🚀雨🍋猫"]
 QUESTIONS = [
+    "More.",
     "Name a fruit.",
     "What colour is it?",
     "Write one line of Python.",
@@ -46,11 +48,10 @@ def forward_pass(shell, ids):
 def test_ten_turns_are_one_sample_that_a_forward_pass_gives_back(gateway, shell):
     session = gateway.new_session(set={"temperature": 1.0})
     client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key=session["key"])
-    # So small a model copies only by example.
-    copy = [{"role": "user", "content": f"Repeat: {CRABS}"}]
-    messages = [*copy, {"role": "assistant", "content": CRABS}] * 2
+    more = {"role": "user", "content": QUESTIONS[0]}
+    messages = [one for text in EXAMPLES for one in (more, {"role": "assistant", "content": text})]
     replies = []
-    for seed, question in enumerate([copy[0]["content"], *QUESTIONS]):
+    for seed, question in enumerate(QUESTIONS):
         messages.append({"role": "user", "content": question})
         stream = client.chat.completions.create(
             model="policy",
@@ -62,7 +63,6 @@ def test_ten_turns_are_one_sample_that_a_forward_pass_gives_back(gateway, shell)
         )
         replies.append("".join(chunk.choices[0].delta.content or "" for chunk in stream))
         messages.append({"role": "assistant", "content": replies[-1]})
-    assert "🦀水" in replies[0] and "\ufffd" not in replies[0], replies
 
     [sample] = gateway.trajectory(session["id"], "samples")["samples"]
     ids = sample["token_ids"]
@@ -72,11 +72,13 @@ def test_ten_turns_are_one_sample_that_a_forward_pass_gives_back(gateway, shell)
         assert tokenizer.decode(ids[turn["start"] : turn["end"]]).rstrip("\ufffd") == reply
 
     theirs = forward_pass(shell, ids)
-    gaps = [abs(theirs[at] - sample["logprobs"][at]) for at in trained(sample)]
-    crabs = gaps[: sample["turns"][0]["end"] - sample["turns"][0]["start"]]
-    print(f"{len(gaps)} tokens: mean {statistics.mean(gaps):.4f}, worst {max(gaps):.4f}")
-    print(f"{len(crabs)} of them in {replies[0]}: mean {statistics.mean(crabs):.4f}")
-    assert statistics.mean(gaps) < 0.01 and max(gaps) < 0.15
+    gaps = {at: abs(theirs[at] - sample["logprobs"][at]) for at in trained(sample)}
+    # The tokens that llama.cpp's stream leaves out. Some must be unlikely, or any figure would fit.
+    partial = [at for at in gaps if "\ufffd" in tokenizer.decode([ids[at]])]
+    assert len(partial) >= 4 and min(theirs[at] for at in partial) < -1, replies
+    for name, group in [("sampled", gaps.values()), (replies[0], [gaps[at] for at in partial])]:
+        print(f"{name}: {len(group)} tokens, mean {mean(group):.4f}, worst {max(group):.4f}")
+    assert mean(gaps.values()) < 0.01 and max(gaps.values()) < 0.15
 
 
 def test_a_prompt_past_the_context_is_an_overflow(gateway):

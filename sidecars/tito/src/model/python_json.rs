@@ -117,5 +117,16 @@ pub fn show(value: &Value) -> String {
     {
         return format!("{digits}e{power:+03}");
     }
-    value.to_string()
+    let inside = |item: &Value| if item.as_str().is_some() { format!("{item:?}") } else { show(item) };
+    let list = |each: &dyn Fn(Value) -> String| {
+        value.try_iter().into_iter().flatten().map(each).collect::<Vec<_>>().join(", ")
+    };
+    match value.kind() {
+        ValueKind::Seq if !value.is_tuple() => format!("[{}]", list(&|item| inside(&item))),
+        ValueKind::Map => {
+            let item = |key: &Value| value.get_item(key).unwrap_or_default();
+            format!("{{{}}}", list(&|key| format!("{}: {}", inside(&key), inside(&item(&key)))))
+        }
+        _ => value.to_string(),
+    }
 }
