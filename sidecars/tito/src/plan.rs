@@ -31,7 +31,7 @@ impl Plan {
         let messages = &conversation.messages;
         if let (History::Append, Some(last)) = (history, path.last()) {
             let new = &messages[last.echo_at..];
-            let rendered = model.render_after(&last.turn.sampled, new, context)?;
+            let rendered = model.render_after(last.last_sampled, new, context)?;
             return Ok(Self { path, rendered, rerendered: false });
         }
         let mut rendered = model.render(messages, context)?;
@@ -45,8 +45,7 @@ impl Plan {
     pub fn prompt(&self) -> Prompt {
         let mut prompt = Prompt::default();
         for node in &self.path {
-            let count = node.turn.prompt.len() + node.turn.sampled.len();
-            prompt.push_spelled(node.spelled.clone(), count);
+            prompt.push_spelled(node.spelled.clone(), node.count);
         }
         prompt.with(&self.rendered.ids)
     }
@@ -56,8 +55,7 @@ impl Plan {
 fn shared_start(model: &Model, path: &[Arc<Node>], ids: &[u32]) -> (usize, usize) {
     let (mut shared, mut used, mut rest) = ((0, 0), 0, &[][..]);
     for (index, node) in path.iter().enumerate() {
-        let theirs = node.turn.prompt.iter().chain(&node.turn.sampled);
-        for byte in theirs.flat_map(|&id| model.vocab.bytes(id)) {
+        for byte in node.ids().flat_map(|id| model.vocab.bytes(id)) {
             while rest.is_empty() && used < ids.len() {
                 rest = model.vocab.bytes(ids[used]);
                 used += 1;

@@ -151,7 +151,8 @@ impl Tito {
 
 impl Pending {
     fn events(self) -> impl Stream<Item = Result<Event, Error>> + Send {
-        let batches = stream::unfold(Some((self, true)), |state| async move {
+        // Boxed, since the state is moved once for each token.
+        let batches = stream::unfold(Some((Box::new(self), true)), |state| async move {
             let (mut pending, first) = state?;
             let mut events = Vec::new();
             // An engine can still refuse the prompt under a 200, so only a token starts the reply.

@@ -79,14 +79,14 @@ impl Model {
     /// What follows a sampled reply in the next prompt. `messages` starts with the reply's echo.
     pub fn render_after(
         &self,
-        sampled: &[u32],
+        last_sampled: Option<u32>,
         messages: &[Arc<Message>],
         context: Context,
     ) -> Result<Rendered, Error> {
         let text = self.text_after(messages, context)?;
         let mut rendered = self.encode(&text)?;
         let closer = self.vocab.leading_control(&text).and_then(|token| self.vocab.id(token));
-        if let (Some(&last), Some(closer)) = (sampled.last(), closer)
+        if let (Some(last), Some(closer)) = (last_sampled, closer)
             && self.closes_as(last, closer)
             && let Some(at) = rendered.ids.iter().position(|&id| id == closer)
         {

@@ -4,6 +4,7 @@ pub mod digest;
 mod fork;
 
 use std::collections::HashMap;
+use std::mem::take;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -28,9 +29,13 @@ pub struct Tree {
 }
 
 pub struct Node {
+    /// Less its ids and logprobs, which are most of it.
     pub turn: Turn,
     /// Its new prompt ids and its sampled ids as JSON spells them, so that they are spelled once.
     pub spelled: Bytes,
+    /// How many they are.
+    pub count: usize,
+    pub last_sampled: Option<u32>,
     /// Where the echo of its reply stands among a later request's messages.
     pub echo_at: usize,
 }
@@ -41,17 +46,31 @@ pub struct Asked {
     pub messages: Vec<Digest>,
 }
 
+impl Node {
+    pub fn ids(&self) -> impl Iterator<Item = u32> {
+        let spelled = str::from_utf8(&self.spelled).expect("it is digits and commas");
+        spelled.split_terminator(',').map(|id| id.parse().expect("it was spelled from an id"))
+    }
+}
+
 impl SessionState for Tree {
     const TOPIC: &'static str = turn::TOPIC;
 
     fn apply(&mut self, note: Bytes) {
-        let node = Turn::decode(note).ok().and_then(|turn| {
+        let node = Turn::decode(note).ok().and_then(|mut turn| {
             let from = match turn.parent {
                 Some(parent) => self.nodes[*self.index.get(&parent)?].echo_at,
                 None => 0,
             };
-            let spelled = spell_ids(turn.prompt.iter().chain(&turn.sampled));
-            Some(Node { echo_at: from + turn.messages.len(), spelled, turn })
+            let (prompt, sampled) = (take(&mut turn.prompt), take(&mut turn.sampled));
+            turn.logprobs = Vec::new();
+            Some(Node {
+                spelled: spell_ids(prompt.iter().chain(&sampled)),
+                count: prompt.len() + sampled.len(),
+                last_sampled: sampled.last().copied(),
+                echo_at: from + turn.messages.len(),
+                turn,
+            })
         });
         let Some(node) = node else { return self.damaged = true };
         self.index.insert(node.turn.id, self.nodes.len());
