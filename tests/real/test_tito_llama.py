@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from harness.tito import chat, trained
 from harness.tools import CHECKOUT, SMOLLM2, TOOLS
 
-# A longer run, for a better figure: TITO_REPLY_TOKENS=60 tests/real/run -s -k forward_pass
+# A longer run, for a better figure: TITO_REPLY_TOKENS=40 tests/real/run -s -k forward_pass
 REPLY_TOKENS = int(os.environ.get("TITO_REPLY_TOKENS", "12"))
 # So small a model writes emoji and Chinese only by example.
 EXAMPLES = ["🦀水🦊山🌙火", "🍎天🐙月🌲海", "🐝花🚀雨🍋猫"]

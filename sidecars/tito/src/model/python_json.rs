@@ -117,7 +117,8 @@ pub fn show(value: &Value) -> String {
     {
         return format!("{digits}e{power:+03}");
     }
-    let inside = |item: &Value| if item.as_str().is_some() { format!("{item:?}") } else { show(item) };
+    let inside =
+        |item: &Value| if item.as_str().is_some() { format!("{item:?}") } else { show(item) };
     let list = |each: &dyn Fn(Value) -> String| {
         value.try_iter().into_iter().flatten().map(each).collect::<Vec<_>>().join(", ")
     };
