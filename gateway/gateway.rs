@@ -121,7 +121,7 @@ impl Gateway {
         }
     }
 
-    /// Records every call under way as cancelled, and tells its agent to try again.
+    /// Records every call under way as cut, and tells its agent to try again.
     pub fn cancel_calls(&self) {
         let reason = Error::new(
             StatusCode::SERVICE_UNAVAILABLE,

@@ -31,9 +31,8 @@ pub struct Secret(SecretString);
 
 impl Secret {
     pub fn new(value: &str) -> Self {
-        // Dummy keys such as "EMPTY" are ordinary words, and masking those would corrupt samples.
-        let wordlike =
-            value.len() < 8 || value.len() < 16 && value.bytes().all(|b| b.is_ascii_alphabetic());
+        // Dummy keys such as "lm-studio" occur in ordinary text, and masking that corrupts samples.
+        let wordlike = value.len() < if value.starts_with("sk-") { 8 } else { 13 };
         let masked_in = if wordlike { Text::Diagnostic } else { Text::Content };
         let json = serde_json::Value::from(value).to_string();
         let json = &json[1..json.len() - 1];
@@ -237,8 +236,8 @@ mod tests {
 
     #[test]
     fn a_dummy_key_that_is_a_word_is_masked_in_errors_and_left_in_content() {
-        Secret::new("EMPTY");
-        assert_eq!(*redact(b"if EMPTY:", Text::Content), *b"if EMPTY:");
-        assert_eq!(redact_message("bad key EMPTY"), "bad key [redacted]");
+        Secret::new("lm-studio");
+        assert_eq!(*redact(b"cd lm-studio", Text::Content), *b"cd lm-studio");
+        assert_eq!(redact_message("bad key lm-studio"), "bad key [redacted]");
     }
 }

@@ -82,7 +82,15 @@ impl Wiring {
                 set.extend(config.set.clone());
                 Hop::shared(
                     process
-                        .insert(Supervised::new(name, config, program.into(), next.clone()).await?)
+                        .insert(
+                            Supervised::new(
+                                name,
+                                config,
+                                program.into(),
+                                after.map(|after| (after.hop.clone(), after.set.clone())),
+                            )
+                            .await?,
+                        )
                         .clone(),
                 )
             }

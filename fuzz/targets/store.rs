@@ -81,7 +81,9 @@ fn any_records(mut input: &[u8]) {
     while let Some((payload, rest)) =
         input.split_first().and_then(|(len, rest)| rest.split_at_checked((*len).into()))
     {
-        log.extend((payload.len() as u32).to_le_bytes());
+        let len = (payload.len() as u32).to_le_bytes();
+        log.extend(len);
+        log.extend(crc32fast::hash(&len).to_le_bytes());
         log.extend(crc32fast::hash(payload).to_le_bytes());
         log.extend(payload);
         input = rest;

@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
+use tokio::time::timeout;
 
 use crate::os;
 use crate::secret::{self, Text};
@@ -109,17 +110,25 @@ pub struct Exit {
     pub stopped: bool,
 }
 
-/// Waits for the child. When `stop` comes first, asks the child to end, and later kills it.
+/// Waits for the child. When `stop` comes first, asks it and its own children to end.
 pub async fn wait(mut child: Child, stop: impl Future) -> io::Result<Exit> {
+    let mut stop = std::pin::pin!(stop);
     tokio::select! {
-        biased;
-        _ = stop => {}
-        status = child.wait() => return Ok(Exit { code: code_of(status?), stopped: false }),
+        _ = &mut stop => {}
+        status = child.wait() => {
+            // A signal to the whole group, such as Ctrl-C, can end the child before we see it.
+            let code = code_of(status?);
+            let doubt = Duration::from_millis(if code == 0 { 1 } else { 200 });
+            return Ok(Exit { code, stopped: timeout(doubt, stop).await.is_ok() });
+        }
     }
-    if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+    let pid = child.id().and_then(|pid| Pid::from_raw(pid as i32));
+    let below = pid.map(os::descendants).unwrap_or_default();
+    for &pid in pid.iter().chain(&below) {
         let _ = kill_process(pid, Signal::TERM);
     }
-    if tokio::time::timeout(GRACE, child.wait()).await.is_err() {
+    if timeout(GRACE, child.wait()).await.is_err() {
+        below.iter().for_each(|&pid| _ = kill_process(pid, Signal::KILL));
         child.kill().await?;
     }
     Ok(Exit { code: code_of(child.wait().await?), stopped: true })

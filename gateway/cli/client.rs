@@ -29,7 +29,10 @@ pub struct ConnectFlags {
     pub ca_file: Option<PathBuf>,
 }
 
-pub struct Client(Door);
+pub struct Client {
+    door: Door,
+    patience: Duration,
+}
 
 /// Makes any text one segment of a path, or one value of a query.
 pub fn escaped(text: &str) -> impl std::fmt::Display {
@@ -45,7 +48,7 @@ pub fn query(parameters: &[(&str, Option<&str>)]) -> String {
 }
 
 impl Client {
-    /// A request waits up to `patience` for a gateway that is restarting.
+    /// For up to `patience`, a request is repeated for a gateway that is restarting.
     pub fn remote(
         url: &str,
         ca_file: Option<&Path>,
@@ -55,11 +58,11 @@ impl Client {
         crate::os::hide_memory();
         let dialer = Dialer::new(url, ca_file).context("--connect")?.http1_only();
         let shared = Arc::new((dialer, token::find(data)?.header("Bearer ")?));
-        Ok(Self(Door::from_fn(move |request| {
+        let door = Door::from_fn(move |request| {
             let shared = shared.clone();
             async move {
                 let (dialer, token) = &*shared;
-                send(dialer, token, request, patience).await.map_err(|error| {
+                send(dialer, token, request).await.map_err(|error| {
                     let message = format!(
                         "cannot reach the gateway's control API at {}: {}; check that `rollway serve` runs, and --connect",
                         dialer.address(),
@@ -68,11 +71,12 @@ impl Client {
                     Error::bad_gateway("gateway_unreachable", message)
                 })
             }
-        })))
+        });
+        Ok(Self { door, patience })
     }
 
     pub fn local(control: Control) -> Self {
-        Self(control.door(None))
+        Self { door: control.door(None), patience: Duration::ZERO }
     }
 
     pub fn of_folder(data: &Path) -> anyhow::Result<Self> {
@@ -87,10 +91,22 @@ impl Client {
 
     /// Any status is an answer.
     pub async fn ask(&self, method: Method, path: &str, json: &Value) -> anyhow::Result<Response> {
-        let request =
-            http::Request::builder().method(method).uri(path).header(header::ACCEPT, JSON_LINES);
         let json = if json.is_null() { String::new() } else { json.to_string() };
-        Ok(self.0.send(request.body(body::full(json))?).await?)
+        let mut failing_since = None;
+        loop {
+            let request = http::Request::builder()
+                .method(&method)
+                .uri(path)
+                .header(header::ACCEPT, JSON_LINES);
+            match self.door.send(request.body(body::full(json.clone()))?).await {
+                Err(_)
+                    if failing_since.get_or_insert_with(Instant::now).elapsed() < self.patience =>
+                {
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
+                answer => return Ok(answer?),
+            }
+        }
     }
 
     pub async fn get(&self, path: &str) -> anyhow::Result<Response> {
@@ -127,14 +143,13 @@ async fn send(
     dialer: &Dialer,
     token: &HeaderValue,
     mut request: Request<Body>,
-    patience: Duration,
 ) -> anyhow::Result<Response> {
     let origin: http::Uri = dialer.origin().parse()?;
     request
         .headers_mut()
         .insert(header::HOST, origin.authority().context("no host")?.as_str().parse()?);
     request.headers_mut().insert(header::AUTHORIZATION, token.clone());
-    let io = TokioIo::new(dialer.dial(Instant::now() + patience).await?);
+    let io = TokioIo::new(dialer.dial(Instant::now()).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(io).await?;
     tokio::spawn(connection);
     Ok(sender.send_request(request).await?.map(|body| boxed(body, reply_cut)))

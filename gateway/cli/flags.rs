@@ -22,6 +22,10 @@ pub struct DataFlag {
 }
 
 impl DataFlag {
+    pub fn is_given(&self) -> bool {
+        self.data.is_some()
+    }
+
     pub fn folder(&self) -> anyhow::Result<PathBuf> {
         let usual = || Some(dirs::data_dir()?.join("rollway"));
         self.data

@@ -41,20 +41,20 @@ impl Write for RedactedStderr {
     }
 }
 
-/// SIGTERM and SIGINT. From when this is made, they no longer end the process by themselves.
-pub struct Signals([Signal; 2]);
+/// SIGTERM, SIGINT and SIGHUP. From when this is made, they no longer end the process by themselves.
+pub struct Signals(Vec<Signal>);
 
 impl Signals {
     pub fn new() -> io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+        // Under `nohup` a hang-up must stay ignored.
+        let hangup = Some(SignalKind::hangup()).filter(|_| !crate::os::may_ignore_hangup());
+        let kinds = [SignalKind::terminate(), SignalKind::interrupt()].into_iter().chain(hangup);
+        kinds.map(signal).collect::<Result<_, _>>().map(Self)
     }
 
     pub async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        futures_util::future::select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv())))
+            .await;
     }
 
     /// Runs `work`, and gives it up at a signal.

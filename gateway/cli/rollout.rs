@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow, ensure};
 use http::{HeaderValue, Method, StatusCode, header};
 use rollway_rollout::NewSession;
 use rollway_wire::Hop;
@@ -56,6 +56,7 @@ pub struct Rollout {
     /// The variables that hold keys.
     pub withheld: Vec<String>,
     pub client: Client,
+    resumes: u64,
     reward: Option<String>,
     own: Option<Own>,
 }
@@ -72,7 +73,7 @@ pub enum Ending {
     Exited(Exit),
     /// There was no agent of ours, and serving was stopped.
     Served,
-    /// The agent never ran.
+    /// The agent did not start, or its sandbox went from under it.
     Failed(anyhow::Error),
 }
 
@@ -108,7 +109,7 @@ impl Rollout {
         }
         let client = Client::local(gateway.control(None, CancellationToken::new()));
         asked.queue.get_or_insert(OWN_QUEUE.into());
-        let (id, key, _) = open_session(&client, asked).await?;
+        let Opened { id, key, resumes, .. } = open_session(&client, asked).await?;
         let held = gateway.sessions.hold(&id)?;
         let door = with_key(gateway.forward.clone(), key.header("Bearer ")?);
         Ok(Self {
@@ -116,6 +117,7 @@ impl Rollout {
             door,
             withheld,
             client,
+            resumes,
             reward: None,
             own: Some(Own { gateway, control, _held: held }),
         })
@@ -128,7 +130,7 @@ impl Rollout {
         asked: NewSession,
     ) -> anyhow::Result<Self> {
         let impatient = Client::remote(url, ca_file, data, Duration::ZERO)?;
-        let (id, key, session_url) = open_session(&impatient, asked).await?;
+        let Opened { id, key, resumes, url: session_url } = open_session(&impatient, asked).await?;
         let connected = async {
             let session_url = session_url
                 .context("that gateway takes no tunnels; connect to a `rollway serve`")?;
@@ -143,6 +145,7 @@ impl Rollout {
             door: Hop::shared(tunnel),
             withheld: Vec::new(),
             client,
+            resumes,
             reward: None,
             own: None,
         })
@@ -158,14 +161,33 @@ impl Rollout {
             }
             Ending::Served if self.reward.is_some() => (json!({"end_reason": "stopped"}), 0, None),
             Ending::Served => (aborted("stopped"), 0, None),
-            Ending::Failed(error) => (aborted("agent_not_started"), 1, Some(error)),
+            Ending::Failed(error) => (aborted("agent_lost"), 1, Some(error)),
         };
         let session = format!("/sessions/{}", escaped(&self.id));
+        let now = self.client.ask(Method::GET, &session, &Value::Null).await?;
+        // A scorer may have finished the session, and a trainer acknowledged it, while we served.
+        if now.status() == StatusCode::NOT_FOUND && end.get("state").is_some() {
+            return failure.map_or(Ok(code.into()), Err);
+        }
+        let now = json_of(succeeded(now).await?).await?;
+        ensure!(
+            now["resumes"] == self.resumes,
+            "session {:?} was taken over by another run, so this one publishes nothing; give each run its own --session",
+            self.id
+        );
+        ensure!(
+            now["state"] != "expired",
+            "session {:?} expired under its agent; raise --idle-timeout",
+            self.id
+        );
         if let Some(script) = self.reward.as_ref().filter(|_| end.get("state").is_none()) {
             // Whatever the agent left running must not add calls while it is graded.
             self.client.json(Method::POST, &format!("{session}/close"), &Value::Null).await?;
-            match signals.interrupt(reward::grade(script, &self.withheld, &self.id, code)).await {
-                Ok(reward) => end["reward"] = reward.into(),
+            match reward::grade(script, &self.withheld, &self.id, code, signals.next()).await {
+                Ok(Some(reward)) => end["reward"] = reward.into(),
+                Ok(None) => {
+                    (end, failure) = (aborted("stopped"), Some(anyhow!("stopped while grading")))
+                }
                 Err(error) => {
                     end["end_reason"] = "reward_failed".into();
                     failure = Some(
@@ -174,11 +196,7 @@ impl Rollout {
                 }
             }
         }
-        let finished = self.client.ask(Method::POST, &format!("{session}/finish"), &end).await?;
-        // A scorer may have finished the session, and a trainer acknowledged it, while we served.
-        if finished.status() != StatusCode::NOT_FOUND || end.get("state").is_none() {
-            succeeded(finished).await?;
-        }
+        self.client.json(Method::POST, &format!("{session}/finish"), &end).await?;
         failure.map_or(Ok(code.into()), Err)
     }
 
@@ -190,11 +208,15 @@ impl Rollout {
     }
 }
 
-/// Makes the session, or resumes an open one with that id. Gives its id, key and URL.
-async fn open_session(
-    client: &Client,
-    asked: NewSession,
-) -> anyhow::Result<(String, Secret, Option<String>)> {
+struct Opened {
+    id: String,
+    key: Secret,
+    url: Option<String>,
+    resumes: u64,
+}
+
+/// Makes the session, or resumes an open one with that id.
+async fn open_session(client: &Client, asked: NewSession) -> anyhow::Result<Opened> {
     let mut answer = client.ask(Method::POST, "/sessions", &json!(asked)).await?;
     if let Some(id) = asked.id.filter(|_| answer.status() == StatusCode::CONFLICT) {
         answer = client
@@ -205,7 +227,12 @@ async fn open_session(
     let text = |name: &str| access[name].as_str().map(String::from);
     let (id, key) =
         text("id").zip(text("key")).context("the answer is not a session; check --connect")?;
-    Ok((id, Secret::new(&key), text("url")))
+    Ok(Opened {
+        id,
+        key: Secret::new(&key),
+        url: text("url"),
+        resumes: access["resumes"].as_u64().unwrap_or(0),
+    })
 }
 
 fn with_key(forward: Door, key: HeaderValue) -> Door {

@@ -2,19 +2,16 @@
 
 use std::ffi::OsString;
 use std::process::{ExitCode, Stdio};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use tokio_util::io::InspectReader;
+use anyhow::{Context, bail};
 
 use super::process::Signals;
 use super::rollout::{Ending, Flags, Rollout};
 use super::tunnel::AgentSide;
 use crate::agent::{self, Exit};
 use crate::net::Server;
-use crate::tunnel;
+use crate::tunnel::{Attached, Sandbox};
 
 #[derive(clap::Args)]
 #[command(
@@ -82,15 +79,8 @@ pub async fn through_stdio(
     let mut child = agent::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
     let (output, input) = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
 
-    let spoke = Arc::new(AtomicBool::new(false));
-    let (heard, mut greeting) = (spoke.clone(), Vec::new());
-    let output = InspectReader::new(output, move |bytes| {
-        if greeting.len() < PREFACE.len() {
-            greeting.extend_from_slice(bytes);
-            heard.store(greeting.starts_with(PREFACE), Relaxed);
-        }
-    });
-    let door = tunnel::with_grpc(rollout.door.clone()).await;
+    let attached = Attached::default();
+    let door = attached.door(rollout.door.clone()).await;
     let mut serving = tokio::spawn(Server::serve_pipe(tokio::io::join(output, input), door));
     // Closing the pipes ends the tunnel, where a signal may not reach through `docker exec`.
     let closer = serving.abort_handle();
@@ -101,15 +91,17 @@ pub async fn through_stdio(
     let exit = agent::wait(child, stop).await?;
     let _ = tokio::time::timeout(Duration::from_secs(1), &mut serving).await;
     serving.abort();
-    ensure!(
-        exit.stopped || spoke.load(Relaxed),
-        "{:?} ended with status {} and never opened a tunnel; it must end in `rollway tunnel --stdio`, \
-         keep stdin open (-i), use no terminal (no -t), and print nothing else on stdout",
-        words[0],
-        exit.code
-    );
-    Ok(exit)
+    let ended = format!("{:?} ended with status {}", words[0], exit.code);
+    match attached.sandbox() {
+        Sandbox::AgentExited(code) if !exit.stopped => Ok(Exit { code, ..exit }),
+        Sandbox::Silent if !exit.stopped => bail!(
+            "{ended} and never opened a tunnel; it must end in `rollway tunnel --stdio`, keep \
+             stdin open (-i), use no terminal (no -t), and print nothing else on stdout"
+        ),
+        Sandbox::AgentStarting if !exit.stopped => bail!(
+            "{ended} before its agent had run to an end, so the rollout is not graded; see its \
+             output above"
+        ),
+        _ => Ok(exit),
+    }
 }
-
-/// How every gRPC client begins.
-const PREFACE: &[u8] = b"PRI * HTTP/2.0";

@@ -12,6 +12,7 @@ use super::client::{Client, ConnectFlags, escaped, query};
 use super::flags::DataFlag;
 use super::process::print_line;
 use super::{reward, serve};
+use crate::control::token;
 
 const USUAL_CONTROL: &str = "http://127.0.0.1:7421";
 
@@ -113,11 +114,17 @@ impl SessionFlags {
 }
 
 pub async fn main(Args { action, remote, data }: Args) -> anyhow::Result<ExitCode> {
-    let data = data.folder()?;
+    let (may_guess, data) = (!data.is_given(), data.folder()?);
     // Only a new session needs a gateway, for its URL. The rest also works on a folder alone.
-    let usual = matches!(action, Action::New { .. }).then(|| USUAL_CONTROL.into());
+    let needs_gateway = matches!(action, Action::New { .. });
+    let has_token = std::env::var_os(token::VARIABLE).is_some();
+    let usual = (may_guess && has_token).then(|| USUAL_CONTROL.into());
     let client = match remote.connect.or_else(|| serve::control_url(&data)).or(usual) {
         Some(url) => Client::remote(&url, remote.ca_file.as_deref(), &data, Duration::ZERO)?,
+        None if needs_gateway => anyhow::bail!(
+            "no `rollway serve` is using {}; start one, or give --connect",
+            data.display()
+        ),
         None => Client::of_folder(&data)?,
     };
     let (method, path, body) = match action {

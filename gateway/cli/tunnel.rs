@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::process::Signals;
 use crate::agent::{self, Access, Exit};
-use crate::net::{Address, Door, Io, Listener, Server};
+use crate::net::{Address, Door, Io, Listener, Place, Server};
 use crate::os;
 use crate::secret::Secret;
 use crate::tunnel::{Client, Dialer, agent_door};
@@ -79,10 +79,17 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
         let stop = async {
             tokio::select! {
                 () = signals.next() => {}
-                _ = connection => tracing::warn!("`rollway attach` has gone, so the tunnel ends"),
+                _ = connection => tracing::warn!("the link to `rollway attach` has closed or broken"),
             }
         };
-        args.side.serve(listener, Hop::shared(client), &[], true, stop).await?
+        if !args.side.agent.is_empty() {
+            client.report(None).await?;
+        }
+        let exit = args.side.serve(listener, Hop::shared(client.clone()), &[], true, stop).await?;
+        if let Some(Exit { code, stopped: false }) = exit {
+            client.report(Some(code)).await?;
+        }
+        exit
     };
     Ok(exit.map_or(ExitCode::SUCCESS, |exit| exit.code.into()))
 }
@@ -90,6 +97,11 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
 impl AgentSide {
     pub async fn bind(&self) -> anyhow::Result<Listener> {
         let usual = Address::loopback(if self.agent.is_empty() { PORT_WITHOUT_AGENT } else { 0 });
+        let on_socket = matches!(self.listen, Some(Address(Place::Unix(_))));
+        ensure!(
+            !on_socket || self.agent.is_empty(),
+            "an agent's SDK cannot call a unix socket; give --listen HOST:PORT"
+        );
         let mut listener = Listener::bind(self.listen.as_ref().unwrap_or(&usual)).await?;
         self.allow_host.iter().try_for_each(|name| listener.allow_host(name))?;
         Ok(listener)

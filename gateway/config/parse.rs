@@ -153,6 +153,8 @@ impl Reader {
             let message = "`command` is a list of words, and it or `env` must pass {port} or {url} to the program";
             self.mistakes.add(&command_at, message);
         }
+        let inline_secrets = config.env.iter().filter(|(name, _)| is_secret_name(name));
+        inline_secrets.for_each(|(_, value)| drop(Secret::new(value)));
         for name in config.pass_env.iter().filter(|name| is_secret_name(name)) {
             // Reading it has it masked in the sidecar's output and replies.
             if Secret::from_env(name).is_none() {

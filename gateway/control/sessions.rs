@@ -30,7 +30,11 @@ pub async fn create(
 }
 
 pub async fn rekey(control: State, Name(id): Name) -> Answer {
-    Ok(access(&control, control.sessions.blocking(move |sessions| sessions.rekey(&id)).await?))
+    let made = control.sessions.blocking(move |sessions| sessions.rekey(&id)).await?;
+    let resumes = made.0.resumes;
+    let mut answer = access(&control, made);
+    answer["resumes"] = resumes.into();
+    Ok(answer)
 }
 
 #[derive(Deserialize)]
@@ -80,7 +84,7 @@ pub async fn close(control: State, Name(id): Name) -> Answer<Json<Session>> {
 #[serde(deny_unknown_fields)]
 pub struct Finish {
     reward: Option<f64>,
-    meta: Option<Value>,
+    meta: Option<rollway_wire::Fields>,
     agent_exit: Option<i32>,
     state: Option<SessionState>,
     end_reason: Option<String>,
@@ -97,6 +101,12 @@ pub async fn finish(
         _ => return Err(bad_request("`state` is \"finished\", or \"aborted\" with no reward")),
     };
     let reason = end_reason.unwrap_or_else(|| state.to_string());
-    let end = End { state, reason, reward, meta: meta.map(without_secrets), agent_exit };
+    let end = End {
+        state,
+        reason,
+        reward,
+        meta: meta.map(Value::Object).map(without_secrets),
+        agent_exit,
+    };
     Ok(Json(control.sessions.blocking(move |sessions| sessions.end(&id, end)).await?))
 }

@@ -20,4 +20,4 @@ pub use gate::{Gate, PauseMode};
 pub use key::Key;
 pub use policy::{Policy, ProxyUrl};
 pub use standby::kept_alive;
-pub use upstream::{UNREACHABLE, Upstream};
+pub use upstream::{BROKE, UNREACHABLE, Upstream};

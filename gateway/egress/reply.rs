@@ -9,7 +9,6 @@ use http::header;
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use rollway_wire::{Body, Error, Response, StreamWatch, body, sse};
-use serde::de::IgnoredAny;
 use tokio::time::{Instant, Sleep};
 
 use super::pool::Lease;
@@ -26,9 +25,6 @@ pub(super) async fn receive(
     silence: Duration,
 ) -> Result<Response, Error> {
     let (mut head, body) = response.into_parts();
-    let chunked = head.headers.contains_key(header::TRANSFER_ENCODING);
-    let framed =
-        chunked || body.size_hint().exact().is_some() || head.version >= http::Version::HTTP_2;
     headers::clean_response(&mut head.headers);
     secret::redact_headers(&mut head.headers);
     head.version = http::Version::HTTP_11;
@@ -43,7 +39,7 @@ pub(super) async fn receive(
         .get(header::CONTENT_TYPE)
         .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"));
     // Part of a JSON document is of no use, and whole it can keep a content-length.
-    let whole = body.size_hint().exact().map_or(is_json && !framed, |len| is_json || len == 0);
+    let whole = body.size_hint().exact().is_some_and(|len| is_json || len == 0);
     let body = Inbound {
         body: Some(body),
         redactor: Redactor::new(text),
@@ -54,15 +50,11 @@ pub(super) async fn receive(
         timer: None,
         _lease: lease,
     };
-    if !whole {
-        return Ok(Response::from_parts(head, body.boxed_unsync()));
-    }
-    let whole = body::collect(body.boxed_unsync()).await?;
-    // Where the connection's end is the body's end, only the JSON can tell that it was cut.
-    if !framed && serde_json::from_slice::<IgnoredAny>(&whole).is_err_and(|error| error.is_eof()) {
-        return Err(reply_cut("the connection closed inside its JSON".into()));
-    }
-    Ok(Response::from_parts(head, body::full(whole)))
+    let body = body.boxed_unsync();
+    Ok(Response::from_parts(
+        head,
+        if whole { body::full(body::collect(body).await?) } else { body },
+    ))
 }
 
 struct Inbound {

@@ -18,6 +18,7 @@ use super::{Endpoint, Policy, fields, reply};
 use crate::config::UpstreamConfig;
 use crate::net::headers::MODE;
 
+pub const BROKE: &str = "upstream_broke";
 pub const UNREACHABLE: &str = "upstream_unreachable";
 const RETRIES: u32 = 6;
 /// An upstream that has never answered is more likely misnamed than restarting.
@@ -183,7 +184,7 @@ impl Upstream {
             }
             Failure::Broken(cause) => {
                 let message = format!("the upstream {name:?} gave no reply: {cause}; see its log");
-                Error::bad_gateway("upstream_broke", message).retryable()
+                Error::bad_gateway(BROKE, message).retryable()
             }
             Failure::Silent(limit) => {
                 let message = format!(
@@ -262,6 +263,9 @@ impl Handler for Upstream {
     fn check(self: Arc<Self>) -> BoxFuture<'static, Result<Vec<String>, Error>> {
         Box::pin(async move {
             let members = self.pool.members();
+            if members.is_empty() {
+                return Ok(vec!["has no members yet; add them through the control API".into()]);
+            }
             futures_util::future::try_join_all(members.iter().map(|member| self.probe(member)))
                 .await
         })

@@ -84,7 +84,10 @@ impl Flight {
 impl InFlight for Flight {
     fn cancel(&self, reason: Error) {
         let mut state = self.0.lock();
-        state.fail(reason, Outcome::Cancelled);
+        // Our own fault, such as a shutdown, is an outage that the trainer must see.
+        let outcome =
+            if reason.status.is_server_error() { Outcome::Cut } else { Outcome::Cancelled };
+        state.fail(reason, outcome);
         state.agent.take().inspect(|agent| agent.wake_by_ref());
     }
 
@@ -107,7 +110,14 @@ impl State {
                     self.stage = Stage::Streaming(body);
                     return Poll::Ready((head, None));
                 }
-                Ok((head, Content::Whole(whole))) => self.answer(head, whole, None),
+                Ok((head, Content::Whole(whole))) => {
+                    match self.transcript.as_mut().map(|transcript| transcript.judge(&head, &whole))
+                    {
+                        Some(Ok(outcome)) => self.answer(head, whole, outcome),
+                        Some(Err(error)) => self.fail(error, Outcome::Cut),
+                        None => {}
+                    }
+                }
                 Err(error) => {
                     let outcome =
                         if error.cause == REPLY_CUT { Outcome::Cut } else { Outcome::Error };
@@ -122,12 +132,11 @@ impl State {
         Poll::Ready((head, Some(body)))
     }
 
-    fn answer(&mut self, head: Parts, whole: Bytes, outcome: Option<Outcome>) {
+    fn answer(&mut self, head: Parts, whole: Bytes, outcome: Outcome) {
         let Some(mut transcript) = self.transcript.take() else { return };
         transcript.head(&head);
 
         let response = Response::from_parts(head, body::full(transcript.hand(whole)));
-        let outcome = outcome.unwrap_or_else(|| transcript.outcome_of_whole());
         let stored = transcript.store(outcome);
         self.stage = Stage::Answered(stored.map_or_else(Error::into_response, |()| response));
     }
@@ -178,7 +187,7 @@ impl State {
             self.close(event, outcome, Some(error));
         } else {
             let (head, body) = error.to_http().into_parts();
-            self.answer(head, body, Some(outcome));
+            self.answer(head, body, outcome);
         }
     }
 

@@ -6,8 +6,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use http::{StatusCode, header, response};
 use rollway_rollout::{CallNumber, Outcome, Reply};
-use rollway_wire::sse::{self, Framer};
-use rollway_wire::{Api, Call, Ending, Error, StreamWatch, body, form, is_error_document};
+use rollway_wire::{Api, Call, Ending, Error, ReplyWatch, StreamWatch, body, form, sse};
 
 use super::Tally;
 use crate::sessions::{Admission, store_error};
@@ -21,8 +20,7 @@ pub(super) struct Transcript {
     started: Instant,
     reply: Reply,
     handed: Vec<u8>,
-    /// For a model's stream, which is passed on in whole events and ends at its last one.
-    events: Option<(StreamWatch, Framer)>,
+    watch: ReplyWatch,
 }
 
 /// Bytes for the agent, and the outcome if the reply ends with them.
@@ -45,7 +43,7 @@ impl Transcript {
             started: Instant::now(),
             reply: Reply::empty(Outcome::Ok),
             handed: Vec::new(),
-            events: StreamWatch::of_path(path).map(|watch| (watch, Framer::default())),
+            watch: ReplyWatch::new(path),
         }
     }
 
@@ -54,7 +52,13 @@ impl Transcript {
             head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         self.reply.status = Some(head.status.as_u16());
         self.reply.content_type = content_type.unwrap_or_default().into();
-        self.events.take_if(|_| !head.status.is_success() || !sse::is_stream(&head.headers));
+        self.watch.head(head);
+    }
+
+    /// The outcome of a reply that came whole, unless it is only a part of one.
+    pub fn judge(&mut self, head: &response::Parts, whole: &[u8]) -> Result<Outcome, Error> {
+        self.watch.head(head);
+        self.watch.judge(whole).map(outcome_of).ok_or_else(unfinished)
     }
 
     pub fn chunk(&mut self, chunk: Bytes) -> Result<Step, Error> {
@@ -62,35 +66,19 @@ impl Transcript {
             let message = format!("the reply is over the limit of {} MiB", body::MAX_BYTES >> 20);
             return Err(Error::new(StatusCode::BAD_GATEWAY, "reply_too_large", message));
         }
-        let Some((watch, framer)) = &mut self.events else { return Ok((self.hand(chunk), None)) };
-        let batch = framer.push(chunk)?;
-        let ending = watch.see(&batch);
-        Ok((self.hand(batch), ending.map(outcome_of)))
+        let (ready, ending) = self.watch.push(chunk)?;
+        Ok((self.hand(ready), ending.map(outcome_of)))
     }
 
-    /// The upstream's body has ended in good order, which a model's stream may have done too early.
+    /// The upstream's body has ended in good order, which a model's reply may have done too early.
     pub fn close(&mut self) -> Result<Step, Error> {
-        let Some((watch, framer)) = &mut self.events else {
-            return Ok((Bytes::new(), Some(self.outcome_of_whole())));
-        };
-        let rest = framer.finish();
-        let ending =
-            watch.see(&rest).or_else(|| watch.at_close(&[&self.handed[..], &rest].concat()));
-        let ending = ending
-            .ok_or_else(|| crate::net::reply_cut("it closed before its last event".into()))?;
+        let (rest, ending) = self.watch.close(&self.handed).ok_or_else(unfinished)?;
         Ok((self.hand(rest), Some(outcome_of(ending))))
-    }
-
-    /// For a reply that is not made of events, and has arrived in full.
-    pub fn outcome_of_whole(&self) -> Outcome {
-        let succeeded =
-            matches!(self.reply.status, Some(200..300)) && !is_error_document(&self.handed);
-        if succeeded { Outcome::Ok } else { Outcome::Error }
     }
 
     /// The API whose events the reply is made of.
     pub fn api(&self) -> Option<Api> {
-        self.events.as_ref().map(|(watch, _)| watch.api())
+        self.watch.events().map(StreamWatch::api)
     }
 
     pub fn hand(&mut self, bytes: Bytes) -> Bytes {
@@ -103,7 +91,7 @@ impl Transcript {
 
     pub fn store(self, mut outcome: Outcome) -> Result<(), Error> {
         // SDKs hang up on an error event, without waiting for what may follow it.
-        if self.events.as_ref().is_some_and(|(watch, _)| watch.failed()) {
+        if self.watch.events().is_some_and(StreamWatch::failed) {
             outcome = Outcome::Error;
         }
         let remarks = std::mem::take(&mut *self.call.remarks());
@@ -139,6 +127,10 @@ fn tokens_used(api: Api, reply: &Reply) -> [u64; 2] {
         return [input, output.max(sse::events(&reply.body).count() as u64)];
     }
     [input, output]
+}
+
+fn unfinished() -> Error {
+    crate::net::reply_cut("it closed before its end".into())
 }
 
 fn outcome_of(ending: Ending) -> Outcome {

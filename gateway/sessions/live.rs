@@ -17,7 +17,7 @@ const MAX_HELD_BYTES: usize = body::MAX_BYTES * 3 / 2;
 
 /// A call that has begun, as its session sees it.
 pub trait InFlight: Send + Sync {
-    /// Records the call as cancelled, closes its upstream, and gives the agent this error.
+    /// Records the call as unfinished, closes its upstream, and gives the agent this error.
     fn cancel(&self, reason: Error);
 
     /// How long the agent has kept its reply waiting, in all. It counts the waits that it is

@@ -101,7 +101,7 @@ impl Sessions {
         if session.state == State::Open {
             self.load(&session)?;
         }
-        self.store.rekey(&session, hash(key.expose().as_bytes()))?;
+        let session = self.store.rekey(&session, hash(key.expose().as_bytes()))?;
         self.list_under(&session, None);
         Ok((session, key))
     }
@@ -168,7 +168,7 @@ impl Sessions {
         self.store.delete(&session)
     }
 
-    /// Cancels every call in flight, as at the end of a drain.
+    /// Ends every call in flight, as at the end of a drain.
     pub fn cancel_calls(&self, reason: &Error) {
         let flights = self.all_loaded().into_iter().flat_map(|live| live.flights());
         flights.for_each(|flight| flight.cancel(reason.clone()));

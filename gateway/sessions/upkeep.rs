@@ -52,13 +52,11 @@ impl Sessions {
 
     /// Syncs every loaded session, saves its counts, and lets go of its log.
     pub fn put_all_away(&self) -> Result<(), rollout::Error> {
-        self.all_loaded().iter().try_for_each(|live| {
-            live.log().map_or(Ok(()), |log| log.sync())?;
-            self.put_away(live)
-        })
+        self.all_loaded().iter().try_for_each(|live| self.put_away(live))
     }
 
     fn put_away(&self, live: &super::Live) -> Result<(), rollout::Error> {
+        live.log().map_or(Ok(0), |mut log| log.seal())?;
         let counts = live.counts().filter(|counts| *counts != live.session.counts);
         self.unload(&live.session);
         let save = |counts| self.store.update(&live.session, |session| session.counts = counts);

@@ -13,7 +13,7 @@ use futures_util::future::BoxFuture;
 use http::StatusCode;
 use rollway_wire::{Call, Error, Fields, Handler, Hop, Reply, Request, Response};
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -21,18 +21,22 @@ pub use self::next_door::NextDoor;
 use self::output::Output;
 use self::process::{Launch, Process};
 use crate::config::ProcessConfig;
-use crate::egress::{UNREACHABLE, Upstream};
+use crate::egress::{BROKE, UNREACHABLE, Upstream};
 use crate::wait::Backoff;
 
 /// A process that lived this long was not part of a crash loop.
 const STEADY: Duration = Duration::from_secs(10);
 const CRASH_LOOP: u32 = 5;
-/// How long after a refused connection the process's exit is waited for.
-const EXIT_NOTICE: Duration = Duration::from_secs(3);
+/// How long after a failed connection the process's exit is waited for. One that lives on and
+/// refuses connections for twice this long is restarted.
+const EXIT_NOTICE: Duration = Duration::from_secs(1);
+const DYING: Duration = Duration::from_millis(250);
 
 pub struct Supervised {
     launch: Launch,
     state: watch::Sender<State>,
+    /// Its process lives on, but no longer takes connections.
+    deaf: Notify,
 }
 
 #[derive(Clone, Default)]
@@ -60,14 +64,14 @@ impl Supervised {
         name: &str,
         config: ProcessConfig,
         program: PathBuf,
-        next: Option<Hop>,
+        next: Option<(Hop, Fields)>,
     ) -> anyhow::Result<Arc<Self>> {
         let next = match next {
-            Some(next) => Some(NextDoor::open(next).await?),
+            Some((next, forced)) => Some(NextDoor::open(next, forced).await?),
             None => None,
         };
         let launch = Launch { name: name.into(), config, program, next, output: Output::default() };
-        Ok(Arc::new(Self { launch, state: watch::Sender::default() }))
+        Ok(Arc::new(Self { launch, state: watch::Sender::default(), deaf: Notify::new() }))
     }
 
     /// Keeps the process running until `stop`. A failure of its first start ends this too.
@@ -79,9 +83,13 @@ impl Supervised {
                 Ok(mut process) => {
                     has_run = true;
                     let since = Instant::now();
-                    let Some(exit) = stop.run_until_cancelled(process.exited()).await else {
-                        process.stop().await;
-                        break;
+                    let exit = tokio::select! {
+                        exit = process.exited() => exit,
+                        () = self.deaf.notified() => "it stopped taking connections".into(),
+                        () = stop.cancelled() => {
+                            process.stop().await;
+                            break;
+                        }
                     };
                     if since.elapsed() > STEADY {
                         quick_failures = 0;
@@ -153,31 +161,41 @@ impl Supervised {
     }
 
     async fn call(&self, request: Request) -> Result<Response, Error> {
-        let expected = self
+        let mut expected = self
             .launch
             .next
             .as_ref()
             .zip(Call::of(&request).cloned())
             .map(|(next, call)| next.expect(call));
+        let (mut resent, mut waited) = (false, false);
         loop {
-            let upstream = self.running().await?;
-            match upstream.send(&request).await {
-                // Nothing was sent, so if the process has died, its successor can have the call.
-                Err(error) if error.cause == UNREACHABLE => {
-                    let mut states = self.state.subscribe();
-                    let gone = |state: &State| !matches!(&state.phase, Phase::Running(now) if Arc::ptr_eq(now, &upstream));
-                    timeout(EXIT_NOTICE, states.wait_for(gone))
-                        .await
-                        .map(drop)
-                        .map_err(|_| error)?;
+            let (upstream, sent_at) = (self.running().await?, Instant::now());
+            let error = match (upstream.send(&request).await, expected) {
+                (Ok(response), Some(expected)) => return Ok(expected.until_the_end_of(response)),
+                (Ok(response), None) => return Ok(response),
+                (Err(error), still) => {
+                    expected = still;
+                    error
                 }
-                sent => {
-                    let response = sent?;
-                    return Ok(match expected {
-                        Some(expected) => expected.until_the_end_of(response),
-                        None => response,
-                    });
-                }
+            };
+            let refused = error.cause == UNREACHABLE;
+            // A process that is dying still accepts connections, and then resets them unread.
+            let reset = error.cause == BROKE
+                && sent_at.elapsed() < DYING
+                && !std::mem::replace(&mut resent, true);
+            if !(refused || reset) {
+                return Err(error);
+            }
+            let mut states = self.state.subscribe();
+            let gone = |state: &State| !matches!(&state.phase, Phase::Running(now) if Arc::ptr_eq(now, &upstream));
+            let died = timeout(EXIT_NOTICE, states.wait_for(gone)).await.is_ok();
+            let went_on = self.launch.next.is_some()
+                && Call::of(&request).is_none_or(|call| call.remarks().mode.is_some());
+            if reset && (!died || went_on) {
+                return Err(error);
+            }
+            if !died && std::mem::replace(&mut waited, true) {
+                self.deaf.notify_waiters();
             }
         }
     }

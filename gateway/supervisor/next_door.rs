@@ -1,12 +1,12 @@
 //! `{next}`: the unguessable loopback URL at which a process sidecar reaches the hop after it.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
-use http::{StatusCode, Uri};
+use http::{Method, StatusCode, Uri};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use rollway_wire::{Body, Call, Error, Hop, Request, Response};
+use rollway_wire::{Body, Call, Error, Fields, Hop, Request, Response};
 
 use crate::net::headers::REQUEST_ID;
 use crate::net::{Address, Door, Listener, Server, encoding};
@@ -22,11 +22,12 @@ pub struct NextDoor {
 }
 
 impl NextDoor {
-    pub async fn open(next: Hop) -> anyhow::Result<Self> {
+    /// `forced` is the `set` of the hops behind.
+    pub async fn open(next: Hop, forced: Fields) -> anyhow::Result<Self> {
         let listener = Listener::bind(&Address::loopback(0)).await?;
         let (token, calls) = (Secret::generate(), Calls::default());
         let url = format!("{}/{}", listener.url(), token.expose());
-        let shared = Arc::new((token, calls.clone(), next));
+        let shared = Arc::new((token, calls.clone(), next, forced));
         let server = Server::on_this_runtime();
         server.serve(listener, Door::from_fn(move |request| pass_on(shared.clone(), request)));
         Ok(Self { url, calls, _server: server })
@@ -45,10 +46,10 @@ impl NextDoor {
 }
 
 async fn pass_on(
-    shared: Arc<(Secret, Calls, Hop)>,
+    shared: Arc<(Secret, Calls, Hop, Fields)>,
     request: Request<Body>,
 ) -> Result<Response, Error> {
-    let (token, calls, next) = &*shared;
+    let (token, calls, next, forced) = &*shared;
     let uri = after_token(request.uri(), token).ok_or_else(|| {
         Error::new(StatusCode::NOT_FOUND, "undeclared_path", "ask for a path under the {next} URL")
     })?;
@@ -57,6 +58,25 @@ async fn pass_on(
     let request_id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
     if let Some(call) = request_id.and_then(|id| calls.lock().get(id).cloned()) {
         request.extensions_mut().insert(call);
+    } else if request.method() == Method::POST {
+        const ADVICE: &str =
+            "a sidecar called {next} without its call's x-request-id; have it pass that header on";
+        let contested = |call: &Call| {
+            call.session()
+                .set()
+                .iter()
+                .any(|(name, value)| forced.get(name).is_some_and(|forced| forced != value))
+        };
+        if calls.lock().values().any(contested) {
+            return Err(Error::bad_request(
+                "no_session",
+                format!("{ADVICE}, or the session's `set` cannot win"),
+            ));
+        }
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| {
+            tracing::warn!("{ADVICE}, or calls lose their attempts and their pool member")
+        });
     }
     next.send(request).await
 }

@@ -61,8 +61,12 @@ impl Launch {
                     )
                 }),
             };
-            let said_in_use =
-                || self.output.lines().last().is_some_and(|line| line.contains("already in use"));
+            let said_in_use = || {
+                self.output
+                    .lines()
+                    .last()
+                    .is_some_and(|line| line.contains("ddress already in use"))
+            };
             let lost_port =
                 os::port_held_by_stranger(port, warden) || failure.is_some() && said_in_use();
             match failure {
@@ -155,7 +159,7 @@ impl Process {
     }
 
     pub async fn stop(mut self) {
-        let _ = kill_process_group(self.sidecar, Signal::TERM);
+        let _ = self.reports.get_mut().write_all(b"\n").await;
         if timeout(GRACE, self.exited()).await.is_err() {
             let _ = self.reports.get_mut().get_mut().shutdown().await;
             let _ = timeout(GRACE, self.exited()).await;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use futures_util::{StreamExt, future};
 use http::{HeaderValue, StatusCode, header};
 use hyper::body::Incoming;
@@ -14,8 +14,10 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
+use super::proto::agent_report::Event;
+use super::proto::attachment_client::AttachmentClient;
 use super::proto::tunnel_client::TunnelClient;
-use super::proto::{RequestFrame, RequestOpen};
+use super::proto::{AgentReport, RequestFrame, RequestOpen, Starting};
 use super::{Dialer, frames};
 use crate::net::{Io, h2, reply_cut, root_cause};
 use crate::secret::Secret;
@@ -67,6 +69,16 @@ impl Client {
         let (sender, connection) = handshake(Box::new(io)).await?;
         let origin = http::Uri::from_static("http://localhost");
         Ok((Arc::new(Self { dialer: None, origin, key: None, sender: sender.into() }), connection))
+    }
+
+    /// Tells `attach` that the agent is about to start, or the status that it has exited with.
+    pub async fn report(&self, exit: Option<u8>) -> anyhow::Result<()> {
+        let event = exit.map_or(Event::Starting(Starting {}), |code| Event::Exited(code.into()));
+        let channel = tower::service_fn(|rpc| self.send(rpc));
+        let mut attachment = AttachmentClient::with_origin(channel, self.origin.clone());
+        attachment.report(AgentReport { event: Some(event) }).await.map(drop).map_err(|_| {
+            anyhow!("`rollway attach` does not answer; keep stdin open (-i), and print nothing else on stdout")
+        })
     }
 
     /// Sends an RPC. One that a closing connection hands back unsent goes on a new connection.

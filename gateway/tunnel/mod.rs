@@ -1,5 +1,7 @@
 //! HTTP calls carried as gRPC frames, between a sandbox and a gateway.
 
+#[cfg(feature = "gateway")]
+mod attachment;
 mod client;
 mod dial;
 mod frames;
@@ -7,6 +9,8 @@ mod local;
 #[cfg(feature = "gateway")]
 mod server;
 
+#[cfg(feature = "gateway")]
+pub use attachment::{Attached, Sandbox};
 pub use client::Client;
 pub use dial::Dialer;
 pub use local::agent_door;

@@ -16,11 +16,15 @@ use crate::net::{Door, boxed, reply_cut, request_cut};
 
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("tunnel_descriptors");
 /// A message is held whole before its key is read, on each of a connection's many streams.
-const MAX_MESSAGE: usize = 128 << 10;
+pub(super) const MAX_MESSAGE: usize = 128 << 10;
 const OPEN_WITHIN: Duration = Duration::from_secs(30);
 
 /// A door that takes gRPC (the tunnel, health and reflection) as well as what `door` takes.
 pub async fn with_grpc(door: Door) -> Door {
+    with_services(door, Vec::new()).await
+}
+
+pub(super) async fn with_services(door: Door, mut services: Vec<(&'static str, Door)>) -> Door {
     let tunnel = TunnelServer::new(ToDoor(door.clone())).max_decoding_message_size(MAX_MESSAGE);
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<TunnelServer<ToDoor>>().await;
@@ -31,12 +35,12 @@ pub async fn with_grpc(door: Door) -> Door {
     };
     let v1 = reflection().build_v1().expect("the descriptors are built in");
     let v1alpha = reflection().build_v1alpha().expect("the descriptors are built in");
-    let services = [
+    services.extend([
         named(tunnel),
         named(health.max_decoding_message_size(MAX_MESSAGE)),
         named(v1.max_decoding_message_size(MAX_MESSAGE)),
         named(v1alpha.max_decoding_message_size(MAX_MESSAGE)),
-    ];
+    ]);
     Door::from_fn(move |request| {
         let kind = request.headers().get(header::CONTENT_TYPE);
         let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
@@ -46,7 +50,7 @@ pub async fn with_grpc(door: Door) -> Door {
     })
 }
 
-fn named<S>(service: S) -> (&'static str, Door)
+pub(super) fn named<S>(service: S) -> (&'static str, Door)
 where
     S: Service<
             Request<Body>,

@@ -66,6 +66,8 @@ pub struct Session {
     pub state: State,
     /// Its key is revoked and its idle clock stopped.
     pub closed: bool,
+    /// How often its key was replaced. An earlier holder sees from it that it was taken over.
+    pub resumes: u64,
     pub end_reason: Option<String>,
     pub agent_exit: Option<i32>,
     pub reward: Option<f64>,
@@ -139,6 +141,7 @@ impl Session {
             idle_timeout_s,
             state: State::Open,
             closed: false,
+            resumes: 0,
             end_reason: None,
             agent_exit: None,
             reward: None,

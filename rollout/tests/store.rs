@@ -140,6 +140,31 @@ fn damage_to_an_ended_log_is_an_error_and_never_a_shorter_trajectory() {
 }
 
 #[test]
+fn damage_to_an_open_log_is_an_error_and_destroys_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).unwrap();
+    let (session, mut log) = new_session(&store, 1, "q");
+    record(&mut log, b"first");
+    record(&mut log, b"second");
+    store.update(&session, |session| session.counts = log.counts()).unwrap();
+    drop(log);
+    let path = log_path(folder.path(), &session);
+    let whole = fs::read(&path).unwrap();
+    for at in 0..whole.len() {
+        let mut damaged = whole.clone();
+        damaged[at] ^= 0x10;
+        fs::write(&path, &damaged).unwrap();
+        assert!(matches!(store.open_log(&session), Err(Error::Damaged { .. })), "byte {at}");
+        assert_eq!(fs::read(&path).unwrap(), damaged);
+    }
+    fs::remove_file(&path).unwrap();
+    assert!(matches!(store.open_log(&session), Err(Error::Damaged { .. })));
+
+    fs::write(&path, [whole, vec![0; 4096]].concat()).unwrap();
+    assert_eq!(store.open_log(&session).unwrap().1.counts().calls, 2);
+}
+
+#[test]
 fn only_the_notes_of_ok_calls_come_back() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open(folder.path()).unwrap();

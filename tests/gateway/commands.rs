@@ -109,12 +109,12 @@ async fn a_run_that_is_stopped_or_has_no_such_agent_is_aborted() {
         "--",
         "sh",
         "-c",
-        "echo $$; exec sleep 600",
+        "sleep 600 & echo $!; wait",
     ]));
     let agent = stopped.json_line().await.as_u64().unwrap();
     stopped.signal(Signal::TERM);
     assert_eq!(stopped.wait().await.code(), Some(143));
-    assert!(!is_alive(agent));
+    eventually(async || (!is_alive(agent)).then_some(())).await;
     for id in ["missing", "stopped"] {
         assert_eq!(fields(&folder, id, &["state", "reward"]).await, json!(["aborted", null]));
     }
@@ -180,4 +180,39 @@ async fn serve_refuses_a_folder_or_a_port_that_is_in_use() {
         &Folder::with_config(MOCK).failure(&serve).await,
         &["--listen", "already in use", "port 0"],
     );
+}
+
+#[tokio::test]
+async fn a_signal_that_ends_the_agent_first_or_comes_while_grading_still_aborts() {
+    let folder = Folder::with_config(MOCK);
+    for (id, grader, agent) in [
+        ("both", "echo 0", "kill -HUP $PPID; exit 130"),
+        ("grading", "kill $PPID; sleep 600", "true"),
+    ] {
+        folder.failure(&run(&["--session", id, "--reward", grader, "--", "sh", "-c", agent])).await;
+        assert_eq!(fields(&folder, id, &["state", "reward"]).await, json!(["aborted", null]));
+    }
+}
+
+#[tokio::test]
+async fn a_process_that_the_grader_leaves_running_does_not_hold_the_run() {
+    let folder = Folder::with_config(MOCK);
+    let grader = "sleep 600 2>/dev/null & echo $! > pid; echo 1";
+    folder.lines(&run(&["--session", "s", "--reward", grader, "--", "true"])).await;
+    kill(folder.read("pid").trim().parse().unwrap(), Signal::KILL);
+    assert_eq!(fields(&folder, "s", &["reward"]).await, json!([1.0]));
+}
+
+#[tokio::test]
+async fn a_run_whose_session_was_taken_over_publishes_nothing() {
+    let gateway = Gateway::with_config(MOCK).await;
+    let joined = ["run", "--connect", &gateway.control_url, "--session", "s", "--listen", "0"];
+    let mut first = gateway.folder.start(&[&joined[..], &["--reward", "echo 1"]].concat());
+    first.url().await;
+    let mut second = gateway.folder.start(&joined);
+    second.url().await;
+    first.signal(Signal::TERM);
+    assert!(!first.wait().await.success());
+    assert_has(&gateway.folder.read("log"), &["taken over by another run"]);
+    assert_eq!(gateway.get("/sessions/s").await["closed"], false);
 }

@@ -101,7 +101,7 @@ async fn sigterm_lets_calls_end_and_keeps_sessions_open() {
 }
 
 #[tokio::test]
-async fn a_call_that_outlasts_the_drain_is_cancelled_and_may_be_tried_again() {
+async fn a_call_that_outlasts_the_drain_is_cut_and_may_be_tried_again() {
     let mut upstream = Upstream::start().await;
     let mut gateway =
         Gateway::start(Folder::with_config(&upstream.config()), &["--drain-timeout", "0"]).await;
@@ -112,5 +112,5 @@ async fn a_call_that_outlasts_the_drain_is_cancelled_and_may_be_tried_again() {
     assert_eq!(reply.await.headers()["x-should-retry"], "true");
     assert!(gateway.process.wait().await.success());
     let trajectory = gateway.folder.lines(&["trace", &session.id, "--view", "calls"]).await;
-    assert_eq!(trajectory[0]["calls"][0]["outcome"], "cancelled");
+    assert_eq!(trajectory[0]["calls"][0]["outcome"], "cut");
 }

@@ -223,16 +223,38 @@ async fn an_unstreamed_reply_is_judged_by_more_than_its_status() {
         (ends_at_close(r#"{"choices":["#), "cut"),
         (ends_at_close(r#"  {"error":{"code":502}}"#), "error"),
         (ends_at_close(r#"{"error":null}"#), "ok"),
-        ("HTTP/1.0 204 No Content\r\n\r\n".into(), "ok"),
+        (ends_at_close(r#"{"object":"error","message":"no"}"#), "error"),
+        (ends_at_close(r#"{"choices":[{"finish_reason":"abort"}]}"#), "error"),
+        (ends_at_close(r#"{"choices":[{"message":{}"#), "cut"),
+        (format!("HTTP/1.0 200 OK\r\n\r\n{TOKEN_EVENT}"), "cut"),
+        (format!("HTTP/1.0 200 OK\r\n\r\n{TOKEN_EVENT}{DONE}"), "ok"),
+        ("HTTP/1.0 200 OK\r\ncontent-type: text/html\r\n\r\n<p>Log in".into(), "error"),
+        ("HTTP/1.0 204 No Content\r\n\r\n".into(), "error"),
     ]
     .into_iter()
     .enumerate()
     {
         let reply = session.chat(HELLO);
         upstream.asked().await.write(&sent).await;
-        reply.await.bytes().await.unwrap();
+        assert_eq!(reply.await.bytes().await.is_err(), outcome == "cut", "{sent}");
         assert_eq!(gateway.call(&session, nth).await["outcome"], outcome, "{sent}");
     }
+}
+
+#[tokio::test]
+async fn the_end_of_a_chunked_document_waits_until_the_call_is_stored() {
+    let mut upstream = Upstream::start().await;
+    let gateway = Gateway::before(&upstream).await;
+    let session = gateway.session().await;
+    let reply = session.chat(HELLO);
+    let mut asked = upstream.asked().await;
+    asked.write("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n").await;
+    asked.chunk("{\"choices\":[]}\n").await;
+    let mut reply = reply.await;
+    assert_eq!(reply.chunk().await.unwrap().unwrap(), "{\"choices\":[]");
+    asked.end().await;
+    assert_eq!(reply.chunk().await.unwrap().unwrap(), "}\n");
+    assert_eq!(gateway.calls(&session).await[0]["outcome"], "ok");
 }
 
 #[tokio::test]

@@ -158,3 +158,23 @@ async fn a_sidecar_that_already_runs_is_called_by_its_url() {
         Gateway::with_config(&format!("[sidecar.mine]\nurl = \"{}\"\n", mock.url().await)).await;
     assert_has(&gateway.session().await.chat(HELLO).await.text().await.unwrap(), &["hello"]);
 }
+
+#[tokio::test]
+async fn a_server_that_dies_under_its_wrapper_is_restarted() {
+    let gateway = Gateway::start(scripted("mock & echo $! > pid; sleep 600"), &[]).await;
+    let pid = eventually(async || gateway.folder.read("pid").trim().parse().ok()).await;
+    kill(pid, Signal::KILL);
+    eventually(async || (!is_alive(pid)).then_some(())).await;
+    assert_eq!(gateway.session().await.chat(HELLO).await.status(), 200);
+    assert_eq!(status(&gateway).await["restarts"], 1);
+}
+
+#[tokio::test]
+async fn a_process_under_a_wrapper_gets_time_to_shut_down() {
+    let script = "(trap 'sleep 0.3; echo flushed > state; exit' TERM; echo ready > state; sleep 600 & wait) &\nmock";
+    let mut gateway = Gateway::start(scripted(script), &[]).await;
+    eventually(async || (gateway.folder.read("state") == "ready\n").then_some(())).await;
+    gateway.process.signal(Signal::TERM);
+    gateway.process.wait().await;
+    assert_eq!(gateway.folder.read("state"), "flushed\n");
+}

@@ -86,11 +86,24 @@ async fn attach_carries_calls_over_stdio_to_its_own_gateway_or_a_running_one() {
 }
 
 #[tokio::test]
-async fn a_sandbox_that_never_opens_a_tunnel_gets_no_reward() {
-    let folder = Folder::with_config(MOCK);
-    let args =
-        ["attach", "--config", "gw.toml", "--reward", "echo 0", "--", "echo", "no such container"];
-    assert_has(&folder.failure(&args).await, &["never opened a tunnel"]);
-    let trajectory = &folder.lines(&["trace"]).await[0];
-    assert_eq!(json!([trajectory["state"], trajectory["reward"]]), json!(["aborted", null]));
+async fn a_sandbox_that_fails_its_agent_gets_no_reward() {
+    for (script, cause) in [
+        ("echo no such container", "never opened a tunnel"),
+        ("$0 tunnel --stdio -- no-such-agent", "not graded"),
+        ("true | $0 tunnel --stdio -- sleep 600", "keep stdin open"),
+        ("$0 tunnel --stdio -- sh -c 'kill -9 $PPID'", "not graded"),
+    ] {
+        let folder = Folder::with_config(MOCK);
+        let args = [
+            "attach", "--config", "gw.toml", "--reward", "echo 0", "--", "sh", "-c", script,
+            ROLLWAY,
+        ];
+        assert_has(&folder.failure(&args).await, &[cause]);
+        let trajectory = &folder.lines(&["trace"]).await[0];
+        assert_eq!(
+            json!([trajectory["state"], trajectory["reward"]]),
+            json!(["aborted", null]),
+            "{script}"
+        );
+    }
 }

@@ -143,22 +143,34 @@ impl Store {
     }
 
     /// Gives a session a new key in place of the old one.
-    pub fn rekey(&self, session: &Session, key: KeyHash) -> Result<(), Error> {
-        let sql = "UPDATE sessions SET key_hash = ?2 WHERE number = ?1 AND key_hash IS NOT NULL";
-        match self.write(|db| Ok(db.execute(sql, params![session.number(), key.0])?))? {
-            0 => Err(Error::Conflict(format!(
-                "session {:?} is no longer open; choose another id",
-                session.id
-            ))),
-            _ => Ok(()),
-        }
+    pub fn rekey(&self, session: &Session, key: KeyHash) -> Result<Session, Error> {
+        self.write(|db| {
+            let mut session = current(db, session)?;
+            if session.closed {
+                let why = match session.state {
+                    State::Open => "closed for grading; end it with `rollway session finish`, or",
+                    _ => "no longer open;",
+                };
+                return Err(Error::Conflict(format!(
+                    "session {:?} is {why} choose another id",
+                    session.id
+                )));
+            }
+            session.resumes += 1;
+            index::save(db, &session)?;
+            db.execute(
+                "UPDATE sessions SET key_hash = ?2 WHERE number = ?1",
+                params![session.number(), key.0],
+            )?;
+            Ok(session)
+        })
     }
 
     /// Takes the right to write a session's calls, and gives the session as it stands then.
     pub fn open_log(&self, session: &Session) -> Result<(Session, LogWriter), Error> {
         let (session, file) = self.lock_log(session)?;
         let path = self.log_path(session.number());
-        let log = LogWriter::resume(file, path, &session.id, self.syncer.clone())?;
+        let log = LogWriter::resume(file, path, &session, self.syncer.clone())?;
         if log.begun() == 0 {
             self.syncer.schedule(&self.logs);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::record::{Begin, End, Record};
+use super::record::{Begin, End, NoRecord, Record};
 use crate::{Call, Rope};
 
 /// The offset of a record that cannot be read, and that no crash explains.
@@ -33,12 +33,13 @@ pub(super) fn scan(
     let mut unended = BTreeMap::new();
     loop {
         let len = (total - log.len()) as u64;
-        let Some(record) = Record::take(&mut log) else {
-            if Record::continues_after_damage(&log) {
-                return Err(Damage(len));
+        let record = match Record::take(&mut log) {
+            Ok(record) => record,
+            Err(NoRecord::Damage) => return Err(Damage(len)),
+            Err(NoRecord::End) => {
+                let unended = unended.into_keys().collect();
+                return Ok(Scanned { len, begun: requests.len() as u32, unended });
             }
-            let unended = unended.into_keys().collect();
-            return Ok(Scanned { len, begun: requests.len() as u32, unended });
         };
         let read = || {
             if let Some(begin) = record.begin {

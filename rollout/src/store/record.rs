@@ -1,4 +1,4 @@
-//! The format of a session's log: frames of length, CRC-32 and a protobuf record.
+//! The format of a session's log: frames of a length, its CRC-32, the payload's, and a record.
 //!
 //! What a release wrote must stay readable: add fields, and never renumber one.
 
@@ -9,7 +9,7 @@ use rollway_wire::{Attempt, Mode, Note};
 use crate::delta::Part;
 use crate::{Outcome, Reply, Rope};
 
-const FRAME_HEAD: usize = 8;
+const FRAME_HEAD: usize = 12;
 /// Below this size compression saves too little to pay for itself.
 const MIN_COMPRESSED: usize = 2048;
 /// Stored as their index here.
@@ -232,30 +232,37 @@ impl Record {
         frame.resize(FRAME_HEAD, 0);
         self.encode_raw(&mut frame);
         let (head, payload) = frame.split_at_mut(FRAME_HEAD);
-        head[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
-        head[4..].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+        let len = payload.len() as u32;
+        let words = [len, crc32fast::hash(&len.to_le_bytes()), crc32fast::hash(payload)];
+        head.copy_from_slice(words.map(u32::to_le_bytes).as_flattened());
         frame
     }
 
-    /// Takes the record at the front of `log`, if a whole and intact one is there.
-    pub fn take(log: &mut Bytes) -> Option<Self> {
-        let (crc, payload, rest) = split_frame(log)?;
-        if payload.is_empty() || crc32fast::hash(&payload) != crc {
-            return None;
+    /// Takes the record at the front of `log`.
+    pub fn take(log: &mut Bytes) -> Result<Self, NoRecord> {
+        let mut rest = log.clone();
+        if rest.len() < FRAME_HEAD {
+            return Err(NoRecord::End);
         }
-        let record = Self::decode(payload).ok()?;
-        *log = rest;
-        Some(record)
-    }
-
-    /// Whether an intact record follows the bad one at the front of `log`. A crash leaves none.
-    pub fn continues_after_damage(log: &Bytes) -> bool {
-        split_frame(log).is_some_and(|(.., mut rest)| Self::take(&mut rest).is_some())
+        let [len, len_crc, crc] = std::array::from_fn(|_| rest.get_u32_le());
+        if crc32fast::hash(&len.to_le_bytes()) == len_crc {
+            if len as usize > rest.len() {
+                return Err(NoRecord::End);
+            }
+            let payload = rest.split_to(len as usize);
+            if crc32fast::hash(&payload) == crc {
+                *log = rest;
+                return Self::decode(payload).map_err(|_| NoRecord::Damage);
+            }
+        }
+        // After a power cut, blocks that never reached the disk read as zeros, to the file's end.
+        let unwritten = log.ends_with(&[0; 4]) && rest.iter().all(|&byte| byte == 0);
+        Err(if unwritten { NoRecord::End } else { NoRecord::Damage })
     }
 }
 
-fn split_frame(log: &Bytes) -> Option<(u32, Bytes, Bytes)> {
-    let mut rest = log.clone();
-    let (len, crc) = (rest.try_get_u32_le().ok()? as usize, rest.try_get_u32_le().ok()?);
-    (len <= rest.len()).then(|| (crc, rest.split_to(len), rest))
+pub(super) enum NoRecord {
+    /// The log ends here, or in the torn frame that a crash leaves.
+    End,
+    Damage,
 }

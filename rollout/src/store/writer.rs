@@ -14,7 +14,9 @@ use super::reader::{self, Damage, Entry};
 use super::record::{Begin, End, Packed, Record};
 use super::syncer::{Synced, Syncer};
 use crate::delta::{Part, Tips};
-use crate::{Counts, Error, Outcome, Reply};
+use crate::{Counts, Error, Outcome, Reply, Session};
+
+const MAX_UNRECORDED: usize = 100;
 
 /// A call that has begun in one log.
 #[derive(Debug)]
@@ -25,6 +27,10 @@ pub struct LogWriter {
     file: Arc<Synced>,
     syncer: Arc<Syncer>,
     len: u64,
+    /// Part of a failed write may lie after `len`.
+    torn: bool,
+    /// Calls that failed because their request could not be written.
+    unrecorded: Vec<Begin>,
     begun: u32,
     unended: BTreeSet<u32>,
     tips: Tips,
@@ -58,7 +64,7 @@ impl LogWriter {
     pub(super) fn resume(
         mut file: File,
         path: PathBuf,
-        id: &str,
+        session: &Session,
         syncer: Arc<Syncer>,
     ) -> Result<Self, Error> {
         let mut log = Vec::new();
@@ -77,8 +83,16 @@ impl LogWriter {
             }
             Some(())
         })
+        // The index may lag behind the log, but is never ahead of it.
+        .and_then(|scanned| {
+            if summary.counts.calls < session.counts.calls {
+                Err(Damage(scanned.len))
+            } else {
+                Ok(scanned)
+            }
+        })
         .map_err(|Damage(offset)| Error::Damaged {
-            id: id.into(),
+            id: session.id.clone(),
             path: path.clone(),
             offset,
         })?;
@@ -89,6 +103,8 @@ impl LogWriter {
             file: Synced::new(file, path),
             syncer,
             len: scanned.len,
+            torn: false,
+            unrecorded: Vec::new(),
             begun: scanned.begun,
             unended: scanned.unended.into_iter().collect(),
             tips,
@@ -117,16 +133,11 @@ impl LogWriter {
         Ok(())
     }
 
-    /// Ends every call that is still open, and syncs.
-    pub(super) fn seal(&mut self) -> Result<u64, Error> {
+    /// Ends every call that is still open as `cut`, syncs, and gives the log's length.
+    pub fn seal(&mut self) -> Result<u64, Error> {
         self.cut_unended()?;
-        self.sync()?;
+        self.file.sync()?;
         Ok(self.len)
-    }
-
-    /// Syncs now what would otherwise be synced within 100 ms.
-    pub fn sync(&self) -> Result<(), Error> {
-        self.file.sync()
     }
 
     pub fn counts(&self) -> Counts {
@@ -148,7 +159,28 @@ impl LogWriter {
         self.tips.bytes() + self.summary.note_bytes
     }
 
+    fn append_begin(&mut self, begin: Begin) -> Result<u32, Error> {
+        let record = Record { begin: Some(begin), end: None };
+        if let Err(error) = self.append(&record) {
+            let bodiless = record.begin.map(|begin| Begin {
+                parts: Vec::new(),
+                new: Packed::default(),
+                ..begin
+            });
+            self.unrecorded.extend(bodiless.filter(|_| self.unrecorded.len() < MAX_UNRECORDED));
+            return Err(error);
+        }
+        self.unended.insert(self.begun);
+        self.begun += 1;
+        Ok(self.begun - 1)
+    }
+
+    /// So that a trainer sees an outage of the disk in `failed_calls`, like any other.
     fn cut_unended(&mut self) -> Result<(), Error> {
+        while !self.unrecorded.is_empty() {
+            let begin = self.unrecorded.remove(0);
+            self.append_begin(begin)?;
+        }
         while let Some(&call) = self.unended.first() {
             self.end(CallNumber(call), Reply::empty(Outcome::Cut), [0, 0])?;
         }
@@ -157,12 +189,15 @@ impl LogWriter {
 
     fn append(&mut self, record: &Record) -> Result<(), Error> {
         self.file.check()?;
+        if self.torn {
+            self.file.file.set_len(self.len).map_err(Error::at(&self.file.path))?;
+            self.torn = false;
+        }
         let frame = record.frame();
         let written = self.file.file.write_all_at(&frame, self.len);
         self.syncer.report(written.is_ok());
         if let Err(cause) = written {
-            // Should this fail too, the next record overwrites the torn one.
-            let _ = self.file.file.set_len(self.len);
+            self.torn = self.file.file.set_len(self.len).is_err();
             return Err(Error::at(&self.file.path)(cause));
         }
         self.len += frame.len() as u64;
@@ -195,10 +230,7 @@ impl Draft<'_> {
             new: Packed::of(new.clone()),
         };
         let request = begin.join(new, |call| log.tips.get(call)).expect("parts come from the tips");
-        log.append(&Record { begin: Some(begin), end: None })?;
-        let call = log.begun;
-        log.begun += 1;
-        log.unended.insert(call);
+        let call = log.append_begin(begin)?;
         log.tips.admit(call, request, &parts);
         Ok(CallNumber(call))
     }

@@ -29,6 +29,23 @@ struct Probe<'a> {
     #[serde(borrow)]
     object: Option<Cow<'a, str>>,
     error: Option<IgnoredAny>,
+    choices: Option<Vec<Choice>>,
+}
+
+impl<'a> Probe<'a> {
+    /// None for JSON that stops short.
+    fn of(json: &'a [u8]) -> Option<Self> {
+        serde_json::from_slice(json)
+            .map_or_else(|error| (!error.is_eof()).then(Self::default), Some)
+    }
+
+    fn is_failure(&self) -> bool {
+        let gave_up =
+            |choice: &Choice| matches!(choice.finish_reason.as_deref(), Some("error" | "abort"));
+        self.error.is_some()
+            || [&self.kind, &self.object].iter().any(|word| word.as_deref() == Some("error"))
+            || self.choices.iter().flatten().any(gave_up)
+    }
 }
 
 #[derive(Deserialize)]
@@ -93,12 +110,12 @@ impl StreamWatch {
         if self.api == Api::Chat && event.data.trim_ascii() == b"[DONE]" {
             return Some(if self.failed { Ending::Failed } else { Ending::Complete });
         }
-        let probe = serde_json::from_slice::<Probe>(&event.data).unwrap_or_default();
+        let probe = Probe::of(&event.data)?;
         let kind = probe.kind.as_deref().map_or(event.name, str::as_bytes);
-        let error = kind == b"error" || probe.error.is_some();
+        let error = kind == b"error" || probe.is_failure();
         match (self.api, kind) {
             (Api::Chat, _) => {
-                self.failed |= error || probe.object.as_deref() == Some("error");
+                self.failed |= error;
                 None
             }
             (Api::Messages, b"message_stop")
@@ -111,11 +128,14 @@ impl StreamWatch {
     }
 }
 
-/// Whether a whole reply is an error, as OpenRouter sends under a 200 that it has already begun.
-pub fn is_error_document(json: &[u8]) -> bool {
-    let fields = json.trim_ascii_start().strip_prefix(b"{").unwrap_or_default();
-    fields.trim_ascii_start().starts_with(br#""error""#)
-        && serde_json::from_slice::<Probe>(json).is_ok_and(|probe| probe.error.is_some())
+/// How a reply that is one JSON document ended. None means that it is only a part of one.
+pub(crate) fn of_document(json: &[u8], maybe_partial: bool) -> Option<Ending> {
+    if !maybe_partial && hints(Api::Chat).iter().all(|hint| hint.find(json).is_none()) {
+        return Some(Ending::Complete);
+    }
+    // OpenRouter sends an error under a 200 that it has already begun.
+    let failed = Probe::of(json)?.is_failure();
+    Some(if failed { Ending::Failed } else { Ending::Complete })
 }
 
 /// A batch that holds none of these words cannot end the stream.
@@ -125,7 +145,7 @@ fn hints(api: Api) -> &'static [Finder<'static>] {
     }
     static HINTS: LazyLock<[Vec<Finder>; 3]> = LazyLock::new(|| {
         [
-            finders(&["[DONE]", "error"]),
+            finders(&["[DONE]", "error", "abort"]),
             finders(&["message_stop", "error"]),
             finders(&["response.completed", "response.incomplete", "response.failed", "error"]),
         ]

@@ -13,6 +13,7 @@ mod json;
 pub mod nesting;
 pub mod sse;
 pub mod turn;
+mod watch;
 
 pub use api::Api;
 pub use body::Body;
@@ -20,6 +21,7 @@ pub use call::{
     Attempt, Call, Fields, Interruptible, Memory, Mode, Note, Remarks, Session, SessionState,
     Settled, WeightVersion,
 };
-pub use ending::{Ending, StreamWatch, is_error_document};
+pub use ending::{Ending, StreamWatch};
 pub use error::Error;
 pub use hop::{Handler, Hop, Reply, Request, Response};
+pub use watch::ReplyWatch;
