@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use rollway_tito::Engine;
 use rollway_wire::Api;
 use serde::de::DeserializeOwned;
 
@@ -64,9 +63,9 @@ struct Shorthand {
     /// Record exact token ids, with this tokenizer: a folder, or a name on the Hugging Face hub
     #[arg(long, value_name = "TOKENIZER", requires = "engine")]
     tito: Option<String>,
-    /// What serves the upstream of --tito: vllm, sglang or llama.cpp
-    #[arg(long, value_name = "ENGINE", value_parser = word::<Engine>, requires = "tito")]
-    engine: Option<Engine>,
+    /// What serves the upstream: vllm, sglang or llama.cpp; with --speaks also openai or openrouter
+    #[arg(long, value_name = "ENGINE")]
+    engine: Option<String>,
 }
 
 impl GatewayFlags {
@@ -78,6 +77,10 @@ impl GatewayFlags {
 }
 
 impl Shorthand {
+    fn engine<E: DeserializeOwned>(&self) -> anyhow::Result<Option<E>> {
+        self.engine.as_deref().map(word).transpose().map_err(|error| anyhow!("--engine: {error}"))
+    }
+
     fn config(&self) -> anyhow::Result<Config> {
         let url = self
             .upstream
@@ -91,12 +94,14 @@ impl Shorthand {
 
         let mut hops = Vec::new();
         // tito speaks every API itself.
-        if let Some((tokenizer, engine)) = self.tito.clone().zip(self.engine) {
+        if let Some(tokenizer) = self.tito.clone() {
+            let engine = self.engine()?.context("--tito needs --engine")?;
             hops.push(("tito", Kind::Tito(rollway_tito::Config::new(tokenizer, engine))));
         } else if let Some(speaks) = self.speaks {
-            let config =
-                rollway_translate::Config { speaks, engine: rollway_translate::Engine::at(url) };
-            hops.push(("translate", Kind::Translate(config)));
+            let engine = self.engine()?.unwrap_or_else(|| rollway_translate::Engine::at(url));
+            hops.push(("translate", Kind::Translate(rollway_translate::Config { speaks, engine })));
+        } else if self.engine.is_some() {
+            anyhow::bail!("--engine does nothing alone: add --speaks or --tito");
         }
         hops.push(("upstream", Kind::Upstream(upstream)));
         Ok(Config::chain(hops))

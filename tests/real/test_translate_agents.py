@@ -95,6 +95,23 @@ def test_claude_code_compacts_when_the_prompt_is_too_long(scripted, rollout):
     assert "Echoed." in json.dumps(upstream.exchanges[-1].json()["messages"])
 
 
+def test_codex_compacts_in_time_when_it_is_told_the_context_size(scripted, rollout):
+    def script(request):
+        if upstream.exchanges and not request.get("tools"):
+            return Reply("Summary: counted.")
+        if "Summary: counted." in json.dumps(request):
+            return Reply("Done.")
+        if len(json.dumps(request)) > 4 * 24000:
+            raise ValueError("maximum context length is 24000 tokens")
+        return Reply(tool_calls=[("exec_command", {"cmd": "seq 1000 2000"})])
+
+    upstream = scripted(script)
+    told = ["--model", "qwen", "-c", "model_context_window=24000"]
+    printed, view = rollout(upstream.url, *CODEX, *told, "Count.")
+    assert printed.strip() == "Done."
+    assert {call["status"] for call in view("calls")} == {200}
+
+
 def test_the_users_own_settings_neither_win_nor_change(shell, scripted, rollout):
     theirs, upstream = scripted([]), scripted([Reply("Through rollway.")])
     claude = {"ANTHROPIC_BASE_URL": theirs.url, "ANTHROPIC_API_KEY": "theirs"}

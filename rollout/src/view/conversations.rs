@@ -1,7 +1,7 @@
 //! The `conversations` view: each branch of a session once, in Chat's shape.
 //!
 //! Every call is a path in a tree of messages, and every leaf is a conversation. A reply stands
-//! in the tree as the model gave it, however the agent echoes it later.
+//! in the tree as the model gave it, however the agent first echoes it.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -66,6 +66,8 @@ impl Tree {
     fn add(&mut self, call: &Call, decoder: &mut Decoder) -> Option<()> {
         let api = Api::of_path(call.path_without_query())?;
         let mut request = decoder.decode(api, &call.request.to_bytes()).ok()?;
+        let reply_of = |id: &str| Some(&self.nodes[self.responses.get(id)?.0].message);
+        form::resolve_references(&mut request.messages, reply_of);
         let instructions = request.instructions;
         let previous =
             request.previous_response_id.and_then(|id| self.responses.get(&*id.to_str()));
@@ -92,12 +94,19 @@ impl Tree {
             return *child;
         }
         let exact = Key::exact(message);
-        let echo = || (message.role == Role::Assistant).then(|| Key::echo(message));
-        let known =
-            self.children.get(&(from, exact)).or_else(|| self.children.get(&(from, echo()?)));
-        let child = known.copied().unwrap_or_else(|| self.grow(from, exact, message.clone()));
+        let same = self.children.get(&(from, exact)).copied();
+        let echoed = self.take_echo(from, message, same);
+        let child = same.or(echoed).unwrap_or_else(|| self.grow(from, exact, message.clone()));
+        self.children.insert((from, exact), child);
         self.last_step.insert(from, (child, message.clone()));
         child
+    }
+
+    /// The reply that `message` is the first echo of. A later change is the agent's own edit.
+    fn take_echo(&mut self, from: Place, message: &Message, same: Place) -> Place {
+        let key = (from, (message.role == Role::Assistant).then(|| Key::echo(message))?);
+        self.children.get(&key).filter(|&&reply| same.is_none_or(|same| same == reply))?;
+        self.children.remove(&key)
     }
 
     fn reply(&mut self, to: Place, message: Message) -> usize {
@@ -128,20 +137,16 @@ impl Tree {
         messages
     }
 
-    /// The leaves, less the replies that were asked for again: those where the agent went on from
-    /// another reply to the same request, or got the same one later.
+    /// The leaves, less the replies that the same request got again, later or to go on from.
     fn branches(&self) -> Vec<Branch> {
         let continued = self.nodes.iter().filter(|node| node.is_reply && node.has_children);
-        let continued: HashSet<_> = continued.map(|node| node.parent).collect();
-        let mut later = HashSet::new();
+        let said = |node: &Node| (node.parent, Key::repeat(&node.message));
+        let mut shown: HashSet<_> = continued.map(said).collect();
         let mut branches = Vec::new();
         for (place, node) in
             self.nodes.iter().enumerate().rev().filter(|(_, node)| !node.has_children)
         {
-            let retried = node.is_reply
-                && (continued.contains(&node.parent)
-                    || !later.insert((node.parent, Key::repeat(&node.message))));
-            if !retried {
+            if !node.is_reply || shown.insert(said(node)) {
                 let messages = form::chat_messages(&self.path(place));
                 branches.push(Branch { messages, tools: form::chat_tools(&node.tools) });
             }

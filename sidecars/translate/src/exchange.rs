@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::{TryFutureExt, future};
+use futures_util::{TryFutureExt, TryStreamExt, future};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
-use rollway_wire::form::{self, Conversation, KEEP_ALIVE, Losses, Reader};
+use rollway_wire::form::{self, Conversation, KEEP_ALIVE, Losses, Reader, Restorer};
 use rollway_wire::{Api, Error, Request, Response, body};
 
 use crate::Translate;
@@ -42,6 +42,7 @@ impl Translate {
         self.tally.translated(&losses);
 
         let (streams, tools) = (conversation.stream, conversation.tools.clone());
+        let mut restorer = Restorer::new(speaks, self.config.engine, &conversation);
         let request = redirect(request, speaks, speaks.path()).map(|_| body);
         let mut asking = Box::pin(self.ask(request, conversation));
         // A stream that waits long for the upstream starts without it, to be kept alive.
@@ -59,7 +60,8 @@ impl Translate {
             None => future::Either::Right(asking.map_err(|refusal| refusal.error)),
         };
         let events = upstream.map_ok(move |response| Reader::events(speaks, response, tools));
-        Ok(responder.respond(events.try_flatten_stream()).await)
+        let events = events.try_flatten_stream().map_ok(move |event| restorer.restore(event));
+        Ok(responder.respond(events).await)
     }
 
     async fn ask(
@@ -67,28 +69,41 @@ impl Translate {
         mut request: Request,
         mut conversation: Conversation,
     ) -> Result<Response, Refusal> {
+        let crate::Config { speaks, engine } = self.config;
+        let mut lowered = false;
         loop {
             let response = self.next.send(request.clone()).await?;
             if response.status().is_success() {
+                if lowered {
+                    self.tally.dropped("a token limit above the model's");
+                }
                 return Ok(response);
             }
             let (head, reply) = response.into_parts();
             let reply = body::collect(reply).await?;
-            // Claude Code asks for more tokens than most models have room for, and no compacting
-            // would help. Without a limit the server stops at its own, which is lower.
-            if head.status == StatusCode::BAD_REQUEST
-                && form::faults_token_limit(&reply)
-                && conversation.sampling.max_tokens.take().is_some()
-            {
-                self.tally.dropped("a token limit above the model's");
-                let crate::Config { speaks, engine } = self.config;
-                *request.body_mut() =
-                    form::encode(speaks, engine, &conversation, &mut Losses::default());
-                continue;
+            lowered = !lowered
+                && head.status == StatusCode::BAD_REQUEST
+                && lower_limit(speaks, &reply, &mut conversation.sampling.max_tokens);
+            if !lowered {
+                return Err(refusal(&head, &reply));
             }
-            return Err(refusal(&head, &reply));
+            *request.body_mut() =
+                form::encode(speaks, engine, &conversation, &mut Losses::default());
         }
     }
+}
+
+/// Claude Code asks for more tokens than most models have room for, and no compacting would help.
+/// Says whether `complaint` is about that, and `limit` is now the server's own.
+fn lower_limit(speaks: Api, complaint: &[u8], limit: &mut Option<u64>) -> bool {
+    if speaks != Api::Messages {
+        return form::faults_token_limit(complaint) && limit.take().is_some();
+    }
+    // Messages demands a number.
+    let is_lower = |most: &u64| limit.is_none_or(|asked| *most < asked);
+    let most = form::most_output_tokens(complaint).filter(is_lower);
+    *limit = most.or(*limit);
+    most.is_some()
 }
 
 fn refusal(head: &http::response::Parts, body: &Bytes) -> Refusal {

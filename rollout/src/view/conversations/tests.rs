@@ -76,11 +76,7 @@ fn a_retry_does_not_double_a_branch_and_a_failed_call_gives_no_reply() {
     let again =
         [cut, chat(&[&task], &calls_tool("1", "{}")), chat(&[&task], &calls_tool("2", "{}"))];
     assert_eq!(branches(&again), json!([[task, calls_tool("2", "{}")]]));
-    let went_on = [
-        chat(&[&task], &said("assistant", "lost")),
-        chat(&[&task], &ok),
-        chat(&[&task, &ok, &next], &ok),
-    ];
+    let went_on = [chat(&[&task], &ok), chat(&[&task], &ok), chat(&[&task, &ok, &next], &ok)];
     assert_eq!(branches(&went_on), json!([[task, ok, next, ok]]));
 }
 
@@ -97,4 +93,47 @@ fn a_previous_response_brings_its_history_and_not_its_instructions() {
     let turns =
         [("system", "rules"), ("user", "1"), ("assistant", "a"), ("user", "2"), ("assistant", "b")];
     assert_eq!(branches(&calls), json!([turns.map(|(role, text)| said(role, text))]));
+}
+
+#[test]
+fn another_reply_to_the_same_request_is_a_branch() {
+    let [task, next] = ["go", "next"].map(|text| said("user", text));
+    let [short, ok] = ["short", "ok"].map(|text| said("assistant", text));
+    let calls = [chat(&[&task], &short), chat(&[&task], &ok), chat(&[&task, &ok, &next], &ok)];
+    assert_eq!(branches(&calls), json!([[task, short], [task, ok, next, ok]]));
+}
+
+#[test]
+fn a_reply_that_is_changed_after_its_first_echo_is_a_branch() {
+    let [task, next] = ["go", "next"].map(|text| said("user", text));
+    let (called, trimmed) = (calls_tool("1", r#"{"text":"long"}"#), calls_tool("1", "{}"));
+    let ok = said("assistant", "ok");
+    let calls = [
+        chat(&[&task], &called),
+        chat(&[&task, &called, &next], &ok),
+        chat(&[&task, &trimmed, &next], &ok),
+    ];
+    assert_eq!(branches(&calls), json!([[task, called, next, ok], [task, trimmed, next, ok]]));
+}
+
+#[test]
+fn a_result_with_no_call_id_does_not_hide_its_call() {
+    let ok = said("assistant", "ok");
+    let result = json!({"role": "tool", "tool_call_id": "", "content": "r"});
+    for role in ["tool", "function"] {
+        assert_eq!(branches(&[chat(&[&said(role, "r")], &ok)]), json!([[result, ok]]));
+    }
+}
+
+#[test]
+fn a_reference_stands_for_its_item() {
+    let digits = "0".repeat(24);
+    let reply =
+        json!({"id": format!("resp_{digits}"), "output": [{"type": "message", "content": "ok"}]});
+    let respond =
+        |input| call("/v1/responses", json!({"input": input}), Outcome::Ok, reply.clone());
+    let (task, ok) = (said("user", "go"), said("assistant", "ok"));
+    let calls =
+        [respond(json!([task])), respond(json!([task, {"id": format!("msg_{digits}0")}, task]))];
+    assert_eq!(branches(&calls), json!([[task, ok, task, ok]]));
 }

@@ -56,6 +56,8 @@ async fn a_wrong_or_untranslatable_field_is_a_400_that_names_it() {
             "`file_id`",
         ),
         (Responses, json!({"input": [{"type": "item_reference", "id": "x"}]}), "`item_reference`"),
+        (Messages, json!({"tool_choice": {"type": "any"}}), "demands a call"),
+        (Chat, json!({"messages": [{"role": "tool"}]}), "`messages[0].tool_call_id` is required"),
         (Responses, json!({"tools": twins}), "two tools named `a__b`"),
         (Responses, json!({"background": true}), "`background`"),
         (Responses, json!({"previous_response_id": "resp_x"}), "`resp_x`"),
@@ -114,6 +116,11 @@ async fn an_overflow_in_any_servers_words_makes_the_agent_compact() {
             "This endpoint's maximum context length is 4,096 tokens. However, you requested about 5,000 tokens",
             5000,
         ),
+        (
+            "Input tokens exceed the configured limit of 4096 tokens. Your messages resulted in 5000 tokens.",
+            5000,
+        ),
+        ("The input token count (5000) exceeds the maximum number of tokens allowed (4096).", 5000),
         ("maximum context length is 4096 tokens", 4097),
     ] {
         let got = failing(400, message)
@@ -172,6 +179,7 @@ async fn a_token_limit_above_the_models_is_left_to_the_server() {
             400
         );
         assert_eq!(stubborn.seen.lock().len(), 2);
+        assert_eq!(stubborn.translate.status()["dropped"], json!({}));
     }
 }
 

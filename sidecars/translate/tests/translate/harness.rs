@@ -158,3 +158,7 @@ pub fn steady(text: &str) -> String {
         })
         .collect()
 }
+
+pub fn said(role: &str, text: &str) -> Value {
+    json!({"role": role, "content": text})
+}

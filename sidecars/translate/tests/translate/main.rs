@@ -1,6 +1,7 @@
 //! translate between a caller and an upstream that the tests play. Their JSON is read with
 //! serde_json alone, so that no codec is checked by itself.
 
+mod arguments;
 mod errors;
 mod golden;
 mod harness;
@@ -8,3 +9,4 @@ mod properties;
 mod requests;
 mod sessions;
 mod streams;
+mod strict_upstreams;

@@ -52,8 +52,11 @@ fn conversation() -> impl Strategy<Value = Value> {
             }
             messages.push(json!({"role": "user", "content": "And now?"}));
             let function = json!({"name": "f", "description": "d", "parameters": {"type": "object"}});
+            // Messages takes only one of the two.
+            let (setting, value) =
+                if limit % 2 == 0 { ("temperature", json!(0.5)) } else { ("reasoning_effort", json!("low")) };
             json!({"model": "m", "messages": messages, "tools": [{"type": "function", "function": function}],
-                "tool_choice": choice, "max_tokens": limit, "temperature": 0.5, "reasoning_effort": "low"})
+                "tool_choice": choice, "max_tokens": limit, setting: value})
         },
     )
 }

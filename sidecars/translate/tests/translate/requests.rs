@@ -17,10 +17,6 @@ async fn sent(api: Api, fields: Value) -> Value {
     sent_to(Engine::Generic, api, fields).await
 }
 
-fn said(role: &str, text: &str) -> Value {
-    json!({"role": role, "content": text})
-}
-
 fn roles(request: &Value) -> Vec<&str> {
     request["messages"]
         .as_array()
@@ -139,7 +135,7 @@ async fn null_and_empty_fields_count_as_absent() {
 #[tokio::test]
 async fn text_and_schemas_keep_their_spelling() {
     let (text, schema) =
-        (r#""cut \ud83d \u00e9 \/ é""#, r#"{"z": 1e400, "a": 12345678901234567890123}"#);
+        (r#""\ud83e\udd80 \\ud83d \u00e9 \/ é""#, r#"{"z": 1e400, "a": 12345678901234567890123}"#);
     let rig = Rig::chat(says_ok);
     let body = format!(
         r#" {{ "tools" : [ {{"input_schema":{schema},"name":"f"}} ] ,
@@ -270,4 +266,53 @@ fn a_hosted_service_is_known_by_its_host_alone() {
     assert_eq!(Engine::at("https://API.OpenAI.com/v1/"), Engine::OpenAi);
     assert_eq!(Engine::at("https://openrouter.ai/api/v1"), Engine::OpenRouter);
     assert_eq!(Engine::at("http://127.0.0.1:8000/openrouter.ai"), Engine::Generic);
+}
+
+#[tokio::test]
+async fn half_a_character_is_replaced_and_counted() {
+    let rig = Rig::chat(says_ok);
+    let text = r"\udd80 \uD83E\ud83e\udd80 \ud83e";
+    let body = format!("\u{FEFF}{{\"messages\":[{{\"role\":\"user\",\"content\":\"{text}\"}}]}}");
+    rig.ask(Messages, body).await;
+    assert_eq!(rig.sent()["messages"][0]["content"], "\u{FFFD} \u{FFFD}🦀 \u{FFFD}");
+    assert_eq!(rig.translate.status()["dropped"], json!({"half a character": 1}));
+}
+
+#[tokio::test]
+async fn calls_in_two_messages_are_one_turn_and_a_failed_result_says_so() {
+    let call =
+        |id| json!({"role": "assistant", "content": [{"type": "tool_use", "id": id, "name": "f"}]});
+    let result = |id, failed| json!({"type": "tool_result", "tool_use_id": id, "content": "42", "is_error": failed});
+    let results = json!({"role": "user", "content": [result("1", true), result("2", false)]});
+    let request = sent(Messages, json!({"messages": [call("1"), call("2"), results]})).await;
+    assert_eq!(roles(&request), ["assistant", "tool", "tool"]);
+    assert_eq!(request["messages"][1]["content"], "The tool failed.\n\n42");
+    assert_eq!(request["messages"][2]["content"], "42");
+}
+
+#[tokio::test]
+async fn two_messages_in_a_row_do_not_run_together() {
+    let input = [said("assistant", "One."), said("assistant", "Two.")];
+    let request = sent(Responses, json!({"input": input})).await;
+    assert_eq!(request["messages"], json!([said("assistant", "One.\n\nTwo.")]));
+
+    let output = ["One.", "Two."].map(|text| json!({"type": "message", "content": text}));
+    let rig = Rig::new(Responses, Engine::Generic, move |_| reply(200, json!({"output": output})));
+    let got = rig.ask(Messages, hello(Messages, json!({}))).await.json();
+    assert_eq!(got["content"][0]["text"], "One.\n\nTwo.");
+}
+
+#[tokio::test]
+async fn only_the_tools_that_may_be_called_are_offered() {
+    let [a, b] = ["a", "b"].map(|name| json!({"type": "function", "name": name}));
+    let allowed = json!({"type": "allowed_tools", "mode": "required", "tools": [b]});
+    for (engine, choice) in [(Engine::Generic, &allowed), (Engine::LlamaCpp, &b)] {
+        let request =
+            sent_to(engine, Responses, json!({"tools": [a, b], "tool_choice": choice})).await;
+        assert_eq!(
+            [&request["tool_choice"], &request["tools"][0]["function"]["name"]],
+            ["required", "b"]
+        );
+        assert!(request["tools"][1].is_null());
+    }
 }

@@ -96,3 +96,26 @@ async fn a_history_that_is_sent_again_is_stored_once() {
     let stored: usize = session.notes.lock().iter().map(|note| note.data.len()).sum();
     assert!((20_000..30_000).contains(&stored), "{stored}");
 }
+
+#[tokio::test]
+async fn a_reply_reads_the_same_sent_whole_by_its_id_or_by_its_items_ids() {
+    let call = json!({"id": "1", "function": {"name": "f", "arguments": "{\"a\":"}});
+    let answer = json!({"reasoning": "hm", "content": "ok", "tool_calls": [call]});
+    let (rig, session) = (Rig::chat(move |_| says(answer.clone())), Arc::default());
+    let task = said("user", "go");
+    let first = ask(&rig, &session, json!({"input": [task]})).await.json();
+    let items = &first["output"];
+    ask(&rig, &session, json!({"input": [task, items[0], items[1], items[2]]})).await;
+    let whole = rig.sent();
+    let typed = |at: usize| json!({"type": "item_reference", "id": items[at]["id"]});
+    let referring =
+        json!({"store": false, "input": [task, typed(0), {"id": items[1]["id"]}, typed(2)]});
+    for request in [json!({"previous_response_id": first["id"]}), referring.clone()] {
+        assert_eq!(ask(&rig, &session, request).await.status, 200);
+        assert_eq!(rig.sent(), whole);
+    }
+    assert_eq!(
+        ask(&rig, &Arc::default(), referring).await.headers["x-rollway-error"],
+        "item_not_found"
+    );
+}

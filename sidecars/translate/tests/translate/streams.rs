@@ -48,7 +48,8 @@ async fn the_stop_reason_follows_what_the_reply_holds() {
         (text("a"), finish("tool_calls"), "end_turn"),
         (text("a"), finish("content_filter"), "refusal"),
         (text("a"), matched.into(), "stop_sequence"),
-        (text("a"), DONE.into(), "end_turn"),
+        (text("a"), finish("MAX_TOKENS"), "max_tokens"),
+        (call(0, "1", "f", "{\"a\":1"), finish("tool_calls"), "max_tokens"),
     ] {
         let got = streamed(Messages, &[chunk(delta), end]).await;
         assert_eq!(message_delta(&got)["delta"]["stop_reason"], reason);
@@ -122,6 +123,11 @@ async fn two_calls_are_two_blocks_however_the_server_numbers_and_orders_them() {
                 call(0, "1", f, a),
             ],
         ),
+        ("index -1", vec![call(-1, "1", f, a1), call(-1, "", "", a2), call(-1, "2", "g", b)]),
+        (
+            "sent again respelled",
+            vec![call(0, "1", f, a), call(1, "2", "g", b), call(1, "2", "g", r#"{"b": 2}"#)],
+        ),
         ("an empty third", vec![call(0, "1", f, a), call(1, "2", "g", b), call(2, "", "", "")]),
     ];
     for (way, deltas) in ways {
@@ -147,6 +153,19 @@ async fn a_character_cut_between_its_surrogates_arrives_whole() {
         |half| format!("data: {{\"choices\":[{{\"delta\":{{\"content\":\"{half}\"}}}}]}}\n\n");
     let got = streamed(Messages, &[half(r"a\ud83e"), half(r"\udd80\\ud83e"), finish("stop")]).await;
     assert_eq!(got.blocks(), [r"text:a🦀\ud83e"]);
+    let events =
+        [half(r"a\ud83e"), chunk(call(0, "1", "f", "{}")), half(r"\ud83e"), finish("stop")];
+    assert_eq!(
+        streamed(Messages, &events).await.blocks(),
+        ["text:a\u{FFFD}", "f:{}", "text:\u{FFFD}"]
+    );
+}
+
+#[tokio::test]
+async fn a_call_in_the_older_form_is_not_lost() {
+    let piece = |function| json!({"function_call": function});
+    let deltas = [piece(json!({"name": "f", "arguments": "{"})), piece(json!({"arguments": "}"}))];
+    assert_eq!(blocks(&deltas).await, ["f:{}"]);
 }
 
 #[tokio::test]
@@ -181,6 +200,8 @@ async fn a_broken_stream_ends_in_an_error_event() {
         (chunk(call(0, "1", "f", "{\"a")) + DONE, "broke off"),
         ("data: {\"choices\":[{\"del".into(), "broke off"),
         (finish(""), "broke off"),
+        (DONE.into(), "broke off"),
+        (format!("error: {{\"message\":\"on fire\"}}\n\n{DONE}"), "broke off"),
         (String::new(), "broke off"),
     ] {
         let events = [chunk(text("a")), end];

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::piece::{Grammar, Piece, Section};
-use super::{chat, messages, responses};
-use crate::form::{Conversation, Message, Role, Tool, ToolChoice};
+use super::{chat, messages, responses, settings};
+use crate::form::{Conversation, Message, Part, Role, Tool, ToolChoice};
 use crate::json::{Doc, Invalid, Parsed};
 use crate::{Api, Error, SessionState, nesting};
 
@@ -43,6 +43,7 @@ impl SessionState for Decoder {
 impl Decoder {
     /// What the form cannot hold is named in the conversation's `losses`.
     pub fn decode(&mut self, api: Api, body: &Bytes) -> Result<Conversation, Error> {
+        let body = &body.slice_ref(body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(body));
         self.largest_body = self.largest_body.max(body.len());
         if self.held_bytes > 2 * BRANCHES * self.largest_body {
             *self = Self::default();
@@ -133,7 +134,8 @@ fn assemble(
     settings: &Doc,
 ) -> Parsed<Conversation> {
     let mut conversation = Conversation::default();
-    (grammar.settings)(&settings.root().object()?, &mut conversation)?;
+    let fields = settings.root().object()?;
+    (grammar.settings)(&fields, &mut conversation)?;
     if messages.is_none() && conversation.previous_response_id.is_none() {
         return Err(Invalid(format!("`{}` is required", grammar.messages.name)));
     }
@@ -141,10 +143,15 @@ fn assemble(
     conversation.instructions = system.iter().map(|piece| piece.messages.len()).sum();
     conversation.messages.reserve(system.len() + messages.len());
     for message in system.iter().chain(&messages).flat_map(|piece| &piece.messages) {
-        let continues = grammar.splits_replies && message.role == Role::Assistant;
         match conversation.messages.last_mut() {
-            Some(last) if continues && last.role == Role::Assistant => {
-                Arc::make_mut(last).parts.extend_from_slice(&message.parts);
+            Some(last) if is_one_turn(grammar, last, message) => {
+                let parts = &mut Arc::make_mut(last).parts;
+                if let (Some(Part::Text(_)), Some(Part::Text(_))) =
+                    (parts.last(), message.parts.first())
+                {
+                    parts.push(Part::Text("\n\n".into()));
+                }
+                parts.extend_from_slice(&message.parts);
             }
             _ => conversation.messages.push(message.clone()),
         }
@@ -155,6 +162,7 @@ fn assemble(
     let pieces = || tools.iter().chain(&system).chain(&messages);
     pieces().for_each(|piece| conversation.losses.extend(&piece.losses));
     offer(&mut conversation, pieces().flat_map(|piece| &piece.tools));
+    settings::keep_allowed_tools(&fields, &mut conversation)?;
     if conversation.tools.is_empty() {
         // With other tools on offer a hosted one is a spare. Alone, it is the point of the call.
         for hosted in pieces().flat_map(|piece| &piece.hosted) {
@@ -169,9 +177,21 @@ fn assemble(
                 .losses
                 .refuse(&format!("a `tool_choice` of `{name}`, which is no function in `tools`"));
         }
+        Some(ToolChoice::Required) if conversation.tools.is_empty() => {
+            conversation
+                .losses
+                .refuse("a `tool_choice` that demands a call, with no function in `tools`");
+        }
         _ => {}
     }
     Ok(conversation)
+}
+
+/// No server lets a message come between tool calls and their results.
+fn is_one_turn(grammar: &Grammar, one: &Message, next: &Message) -> bool {
+    one.role == Role::Assistant
+        && next.role == Role::Assistant
+        && (grammar.splits_replies || one.tool_calls().next().is_some())
 }
 
 /// A tool that is declared again replaces the earlier one.

@@ -12,29 +12,33 @@ pub const CONTEXT_OVERFLOW: &str = "context_length_exceeded";
 const MAX_MESSAGE_BYTES: usize = 2000;
 
 /// How servers say that a prompt does not fit.
-const OVERFLOW: [&str; 9] = [
+const OVERFLOW: [&str; 11] = [
     "maximum context length",
     "context_length_exceeded",
     "prompt is too long",
     "exceeds the context window",
     "exceed context limit",
+    "input tokens exceed the configured limit",
+    "exceeds the maximum number of tokens allowed",
     "exceeds the available context size",
     "longer than the model's context length",
     "longer than the maximum model length",
     "exceeds the maximum allowed length",
 ];
 /// The words just before the context's size.
-const BEFORE_LIMIT: [&str; 7] = [
+const BEFORE_LIMIT: [&str; 9] = [
     "context length is",
     "context length of",
     "context length (",
     "context size (",
     "model length of",
     "allowed length (",
+    "configured limit of",
+    "tokens allowed (",
     "> ",
 ];
 /// The words just before the number of tokens asked for.
-const BEFORE_TOKENS: [&str; 12] = [
+const BEFORE_TOKENS: [&str; 13] = [
     "a total of",
     "resulted in",
     "request has",
@@ -44,6 +48,7 @@ const BEFORE_TOKENS: [&str; 12] = [
     "too long:",
     "request (",
     "input (",
+    "token count (",
     "(length",
     "input length (",
     "context limit:",
@@ -129,6 +134,17 @@ pub fn faults_token_limit(body: &[u8]) -> bool {
                 && ["too large", "cannot be greater"].iter().any(|phrase| words.contains(phrase))
         }
     }
+}
+
+/// The highest token limit that a 400 says the model takes.
+pub fn most_output_tokens(body: &[u8]) -> Option<u64> {
+    // Through the JSON, since a server may escape the `>`.
+    let words = upstream_error(Some(StatusCode::BAD_REQUEST), body).message;
+    let before = match words.contains("maximum allowed number of output tokens") {
+        true => "> ",
+        false => "cannot be greater than max_model_len=",
+    };
+    number_after(&words, &[before])
 }
 
 fn is_numeral(letter: char) -> bool {

@@ -12,8 +12,10 @@ mod parts;
 mod piece;
 mod quirks;
 mod reader;
+mod references;
 mod responder;
 mod responses;
+mod restorer;
 mod sequencer;
 mod settings;
 mod shared_out;
@@ -25,11 +27,15 @@ use bytes::Bytes;
 
 pub use chat::request_out::{chat_messages, chat_tools};
 pub use decoder::Decoder;
-pub use failure::{CONTEXT_OVERFLOW, context_overflow, faults_token_limit, upstream_error};
+pub use failure::{
+    CONTEXT_OVERFLOW, context_overflow, faults_token_limit, most_output_tokens, upstream_error,
+};
 pub use names::mint_id;
 pub use quirks::Engine;
 pub use reader::{Reader, Recorded, decode_reply};
+pub use references::resolve_references;
 pub use responder::{KEEP_ALIVE, Responder};
+pub use restorer::Restorer;
 pub use standby::stand_by;
 pub use usage::usage_of;
 
@@ -69,16 +75,27 @@ pub fn encode(api: Api, engine: Engine, conversation: &Conversation, losses: &mu
     json::object(&mut body, |body| {
         body.maybe("model", conversation.model.as_ref());
         write(body, conversation, engine.quirks(), losses);
-        body.maybe("temperature", conversation.sampling.temperature);
-        body.maybe("top_p", conversation.sampling.top_p);
+        // Messages refuses to be told how to sample while it thinks.
+        let fixed = api == Api::Messages && messages::request_out::thinks(conversation);
+        let sampling = &conversation.sampling;
+        for (name, value) in [("temperature", sampling.temperature), ("top_p", sampling.top_p)] {
+            match value {
+                Some(_) if fixed => losses.drop(name),
+                _ => _ = body.maybe(name, value),
+            }
+        }
         body.maybe("stream", conversation.stream.then_some(true));
         for (name, value) in &conversation.extra {
-            if engine.quirks().takes(api, name) {
+            if !fixed && engine.quirks().takes(api, name) {
                 body.field(name, value);
             } else {
                 losses.drop(name);
             }
         }
     });
+    // Servers refuse them, and the agent would send the same history again for ever.
+    if json::replace_lone_surrogates(&mut body) {
+        losses.drop("half a character");
+    }
     body.into()
 }

@@ -10,6 +10,8 @@ const MAX_TOOL_NAME: usize = 64;
 const DEFAULT_NAMESPACE: &str = "functions";
 const ESCAPED_ID: &str = "rollway-";
 
+pub const MINTED_DIGITS: usize = 24;
+
 /// `prefix`, then 24 hex digits that no other id has.
 pub fn mint_id(prefix: &str) -> Text {
     let random = RandomState::new();
@@ -54,7 +56,8 @@ pub fn fit(word: &Text, limit: usize) -> Text {
 /// A tool call's id in the characters that Messages allows. Kimi's `functions.ls:0` is not, and
 /// must return to the model as it was sampled.
 pub fn escape_id(id: &Text) -> Text {
-    if id.escaped().iter().copied().all(is_plain) && id.after(ESCAPED_ID).is_none() {
+    let is_allowed = !id.is_empty() && id.escaped().iter().copied().all(is_plain);
+    if is_allowed && id.after(ESCAPED_ID).is_none() {
         return id.clone();
     }
     let hex: String = id.to_str().bytes().map(|byte| format!("{byte:02x}")).collect();
@@ -77,6 +80,7 @@ impl Issuer {
     pub const SIGNATURE: Self = Self("rollway:signature:");
     pub const REDACTED: Self = Self("rollway:redacted:");
     pub const ENCRYPTED: Self = Self("rollway:encrypted:");
+    pub const REFERENCE: Self = Self("rollway:reference:");
 
     pub fn mark(self, seal: &Text) -> Option<Text> {
         (!seal.is_empty()).then(|| Text::join([&self.0.into(), seal], ""))

@@ -2,7 +2,7 @@
 
 use std::mem::discriminant;
 
-use crate::form::{Answer, Event, Finish, Part, Text, ToolCall};
+use crate::form::{Answer, Event, Part, Text, ToolCall};
 
 /// The parts so far. The last is open, and its text is gathered apart until it closes.
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Parts {
             }
             Event::Arguments(piece) => self.grow(&piece, observer),
             Event::End { finish, usage } => {
-                self.close(matches!(finish, Finish::Length | Finish::Filtered), observer);
+                self.close(finish.is_cut(), observer);
                 return Some(Answer::new(std::mem::take(&mut self.closed), finish, usage));
             }
         }

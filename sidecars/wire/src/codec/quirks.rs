@@ -28,6 +28,8 @@ pub struct Quirks {
     /// Whether a Chat stream has usage only if `stream_options` asks.
     pub ask_for_usage: bool,
     pub prefill: Prefill,
+    /// Whether a `tool_choice` can name a function. If not, that one alone is offered.
+    pub heeds_named_choice: bool,
     pub max_call_id: Option<usize>,
     /// Fields that it reads beyond its API's own.
     pub extensions: &'static [&'static str],
@@ -38,16 +40,18 @@ pub struct Quirks {
 pub enum ThinkingSwitch {
     /// `reasoning_effort`.
     Effort,
-    /// That, and `chat_template_kwargs.enable_thinking`.
+    /// That, and `chat_template_kwargs`.
     Template,
     /// A `reasoning` object.
     Object,
 }
 
 /// What Chat does when the last message is the assistant's.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Prefill {
     Continues,
+    /// A reply that is not streamed starts with that message again.
+    ContinuesAndRepeats,
     ContinuesIfAsked,
     StartsAnew,
     Unknown,
@@ -61,6 +65,7 @@ const GENERIC: Quirks = Quirks {
     thinking_switch: ThinkingSwitch::Effort,
     ask_for_usage: true,
     prefill: Prefill::Unknown,
+    heeds_named_choice: true,
     max_call_id: None,
     extensions: SAMPLERS,
 };
@@ -93,7 +98,11 @@ impl Engine {
             },
             Self::Vllm => &Quirks { past_thinking: Some("reasoning"), ..SGLANG },
             Self::Sglang => &SGLANG,
-            Self::LlamaCpp => &Quirks { prefill: Prefill::Continues, ..SGLANG },
+            Self::LlamaCpp => &Quirks {
+                prefill: Prefill::ContinuesAndRepeats,
+                heeds_named_choice: false,
+                ..SGLANG
+            },
         }
     }
 

@@ -26,6 +26,8 @@ pub struct Progress {
     /// The places of the items whose content has come as deltas.
     pub streamed_items: HashSet<u64>,
     pub done_items: u64,
+    /// The place of the last item that had text.
+    pub text_item: Option<u64>,
     /// The API's last event has come.
     pub ended: bool,
 }
@@ -39,6 +41,8 @@ pub struct Reader {
     bytes_read: usize,
     progress: Progress,
     started: bool,
+    /// Whether the reply must say why it ended. A proxy can add the last event to a cut stream.
+    needs_reason: bool,
     /// The last event or the error. Nothing is read after it.
     outcome: Option<Result<Event, Error>>,
     done: bool,
@@ -54,6 +58,7 @@ impl Reader {
             bytes_read: 0,
             progress: Progress { parts: Sequencer::new(tools), ..Progress::default() },
             started: false,
+            needs_reason: false,
             outcome: None,
             done: false,
         }
@@ -66,6 +71,7 @@ impl Reader {
         tools: Vec<Arc<Tool>>,
     ) -> impl Stream<Item = Result<Event, Error>> + Send + use<> {
         let mut reader = Self::new(api, sse::is_stream(response.headers()), tools);
+        reader.needs_reason = reader.framer.is_some();
         let mut body = response.into_body();
         stream::poll_fn(move |context| {
             loop {
@@ -132,7 +138,7 @@ impl Reader {
 
     fn end(&mut self) -> Result<Event, Error> {
         let Progress { parts, usage, finish, .. } = &mut self.progress;
-        if finish.is_none() && (!self.started || parts.is_inside_a_call()) {
+        if finish.is_none() && (self.needs_reason || !self.started || parts.is_inside_a_call()) {
             return Err(failure::broke_off());
         }
         parts.finish().map_err(malformed)?;

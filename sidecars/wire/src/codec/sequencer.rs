@@ -5,11 +5,12 @@
 //! only until its arguments are whole.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use super::mint_id;
 use crate::form::{Event, Text, Tool};
-use crate::json::{Invalid, Parsed};
+use crate::json::{Invalid, Parsed, Quotes};
 
 /// A piece of a tool call. What it does not say is empty.
 #[derive(Default)]
@@ -34,8 +35,11 @@ pub struct Sequencer {
     by_id: HashMap<Vec<u8>, usize>,
     given_ids: HashSet<Vec<u8>>,
     /// The first half of a character that JavaScript cut in two.
-    open_surrogate: Option<Text>,
+    open_surrogate: Option<(Text, Piece)>,
 }
+
+/// Makes an event of one kind of text.
+type Piece = fn(Text) -> Event;
 
 #[derive(Default)]
 struct Pending {
@@ -60,19 +64,14 @@ impl Pending {
 #[derive(Default)]
 struct Nesting {
     depth: usize,
-    in_string: bool,
-    escaped: bool,
+    quotes: Quotes,
     whole: bool,
 }
 
 impl Nesting {
     fn follow(&mut self, piece: &Text) {
-        for byte in piece.to_str().bytes() {
+        for byte in piece.to_str().bytes().filter(|&byte| self.quotes.is_outside(byte)) {
             match byte {
-                _ if self.escaped => self.escaped = false,
-                b'\\' => self.escaped = true,
-                b'"' => self.in_string = !self.in_string,
-                _ if self.in_string => {}
                 b'{' | b'[' => self.depth += 1,
                 b'}' | b']' => {
                     self.depth = self.depth.saturating_sub(1);
@@ -82,6 +81,11 @@ impl Nesting {
             }
         }
     }
+}
+
+fn same_json(one: &Text, other: &Text) -> bool {
+    let parse = |text: &Text| serde_json::from_str::<serde_json::Value>(&text.to_str()).ok();
+    one == other || parse(one).is_some_and(|one| Some(one) == parse(other))
 }
 
 impl Sequencer {
@@ -143,7 +147,7 @@ impl Sequencer {
             call.nesting.whole
                 && call.index == delta.index
                 && delta.arguments.after("{").is_some()
-                && Text::join(&call.arguments, "") == delta.arguments
+                && same_json(&Text::join(&call.arguments, ""), &delta.arguments)
         })
     }
 
@@ -182,6 +186,7 @@ impl Sequencer {
             return Err(Invalid("a tool call has no name".into()));
         }
         self.advance(true);
+        self.give_up_open_surrogate();
         Ok(())
     }
 
@@ -205,8 +210,10 @@ impl Sequencer {
                 call.announced = true;
                 let usable = !call.id.is_empty() && self.given_ids.insert(call.id.escaped().into());
                 let id = if usable { call.id.clone() } else { mint_id("call_") };
-                self.ready.push_back(Event::ToolCall { id, name: call.name.clone() });
+                let name = call.name.clone();
+                self.emit(Event::ToolCall { id, name });
             }
+            let call = &mut self.calls[self.head];
             let closes = ended || call.nesting.whole && awaited;
             if closes || !call.may_be_placeholder() {
                 let unsent = call.arguments[call.sent..].to_vec();
@@ -222,13 +229,27 @@ impl Sequencer {
     }
 
     /// Strict readers, Codex among them, refuse an event that holds half a character.
-    fn emit(&mut self, mut event: Event) {
-        if let Event::Text(piece) | Event::Thinking(piece) | Event::Arguments(piece) = &mut event {
-            if let Some(first_half) = self.open_surrogate.take() {
-                *piece = Text::join([&first_half, &*piece], "");
-            }
-            self.open_surrogate = piece.split_off_open_surrogate();
+    fn emit(&mut self, event: Event) {
+        let is_same_kind = |(_, kind): &mut (Text, Piece)| {
+            discriminant(&kind(Text::default())) == discriminant(&event)
+        };
+        let first_half = self.open_surrogate.take_if(is_same_kind);
+        self.give_up_open_surrogate();
+        let (mut piece, kind): (Text, Piece) = match event {
+            Event::Text(piece) => (piece, Event::Text),
+            Event::Thinking(piece) => (piece, Event::Thinking),
+            Event::Arguments(piece) => (piece, Event::Arguments),
+            other => return self.ready.push_back(other),
+        };
+        if let Some((first_half, _)) = first_half {
+            piece = Text::join([&first_half, &piece], "");
         }
-        self.ready.push_back(event);
+        self.open_surrogate = piece.split_off_open_surrogate().map(|half| (half, kind));
+        self.ready.push_back(kind(piece));
+    }
+
+    /// Its part has ended, so the other half will not come.
+    fn give_up_open_surrogate(&mut self) {
+        self.ready.extend(self.open_surrogate.take().map(|(_, kind)| kind("\u{FFFD}".into())));
     }
 }

@@ -1,5 +1,7 @@
 //! Reads the top-level fields that two or three of the APIs share.
 
+use std::collections::HashSet;
+
 use super::names;
 use crate::form::{Conversation, Format, Text, ToolChoice};
 use crate::json::{Node, Object, Parsed};
@@ -31,20 +33,47 @@ pub fn common(
 /// OpenAI's `tool_choice`. Chat nests the name under the type, and Responses does not.
 pub fn openai_tool_choice(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
     let Some(choice) = fields.get("tool_choice") else { return Ok(()) };
+    let choice = match allowed_tools(fields)? {
+        Some(allowed) => allowed.need("mode")?,
+        None => choice,
+    };
     conversation.tool_choice = Some(match choice.word() {
         Ok("auto") => ToolChoice::Auto,
         Ok("none") => ToolChoice::None,
         Ok("required") => ToolChoice::Required,
         Ok(_) => return Err(choice.invalid("must be `auto`, `none`, `required` or an object")),
-        Err(_) => {
-            let choice = choice.object()?;
-            let kind = choice.kind()?;
-            ToolChoice::Named(match (kind, choice.maybe(kind, Node::object)?) {
-                ("function" | "custom", Some(nested)) => nested.text("name")?,
-                ("function" | "custom", None) => names::of_item(&choice)?,
-                _ => kind.into(),
-            })
+        Err(_) => ToolChoice::Named(chosen_name(choice)?),
+    });
+    Ok(())
+}
+
+fn chosen_name(choice: Node) -> Parsed<Text> {
+    let choice = choice.object()?;
+    let kind = choice.kind()?;
+    match (kind, choice.maybe(kind, Node::object)?) {
+        ("function" | "custom", Some(nested)) => nested.text("name"),
+        ("function" | "custom" | "namespace", None) => names::of_item(&choice),
+        _ => Ok(kind.into()),
+    }
+}
+
+/// The `mode` and `tools` of a `tool_choice` that allows only some tools.
+fn allowed_tools<'a>(fields: &Object<'a>) -> Parsed<Option<Object<'a>>> {
+    match fields.get("tool_choice").and_then(|choice| choice.object().ok()) {
+        Some(choice) if choice.kind()? == "allowed_tools" => {
+            Ok(Some(choice.maybe("allowed_tools", Node::object)?.unwrap_or(choice)))
         }
+        _ => Ok(None),
+    }
+}
+
+/// Other servers cannot offer a tool and forbid it, so only the allowed ones are offered.
+pub fn keep_allowed_tools(fields: &Object, conversation: &mut Conversation) -> Parsed<()> {
+    let Some(allowed) = allowed_tools(fields)? else { return Ok(()) };
+    let name = |tool| Ok(chosen_name(tool)?.to_string());
+    let allowed = allowed.need("tools")?.list()?.map(name).collect::<Parsed<HashSet<_>>>()?;
+    conversation.tools.retain(|tool| {
+        tool.namespace.iter().chain([&tool.name]).any(|name| allowed.contains(&*name.to_str()))
     });
     Ok(())
 }

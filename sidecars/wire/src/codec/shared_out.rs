@@ -1,29 +1,48 @@
 //! What the writers of requests share.
 
+use super::names;
 use crate::form::{Conversation, Format, Json, Reasoning, Source, Text, Tool, ToolChoice};
-use crate::json::{self, ObjectWriter};
+use crate::json::{self, Doc, ObjectWriter};
 
 pub const PREFILL: &str = "a last message of the assistant's, to be continued";
 
-/// Stands for a failed tool's empty result, where there is no flag to say that it failed.
-pub const FAILED: &str = "The tool failed.";
-
 pub fn function(out: &mut ObjectWriter, tool: &Tool, schema_field: &str) {
     let no_arguments = Json::from_valid(r#"{"type":"object","properties":{}}"#);
-    let schema = tool.parameters.as_ref().filter(|schema| schema.as_bytes() != b"{}");
-    out.field("name", &tool.name).maybe("description", tool.description.as_ref());
-    out.field(schema_field, schema.unwrap_or(&no_arguments));
+    out.maybe("description", tool.description.as_ref());
+    out.field(schema_field, tool.parameters.as_ref().filter(has_fields).unwrap_or(&no_arguments));
+}
+
+fn has_fields(object: &&Json) -> bool {
+    object.as_bytes().contains(&b'"')
+}
+
+/// A tool for Messages or Responses, which are strict about its name and its schema's `type`.
+pub fn strict_function(out: &mut ObjectWriter, tool: &Tool, schema_field: &str) {
+    let parameters = tool.parameters.as_ref().filter(has_fields).map(|schema| {
+        let doc = Doc::named(schema.clone().into_bytes(), String::new());
+        match doc.root().object().is_ok_and(|fields| fields.get("type").is_none()) {
+            true => Json::from_valid([br#"{"type":"object","#, &schema.as_bytes()[1..]].concat()),
+            false => schema.clone(),
+        }
+    });
+    out.field("name", names::flat(None, &tool.name));
+    function(out, &Tool { parameters, ..tool.clone() }, schema_field);
 }
 
 /// Servers parse the arguments of past calls, and nothing is not JSON.
 pub fn or_empty_object(arguments: &Text) -> Text {
-    if arguments.is_empty() { "{}".into() } else { arguments.clone() }
+    if arguments.is_blank() { "{}".into() } else { arguments.clone() }
 }
 
 /// Arguments for a field that must hold an object. A model's slip is kept for the agent to see.
 pub fn arguments_object(arguments: &Text) -> Json {
     Json::object_in(&or_empty_object(arguments))
         .unwrap_or_else(|| json::built(|out| _ = out.field("INVALID_JSON", arguments)))
+}
+
+/// Engines parse past arguments, so one slip of the model's would fail every later turn.
+pub fn past_arguments(arguments: &Text) -> Text {
+    arguments_object(arguments).to_text()
 }
 
 /// One of the three levels that every server knows.

@@ -1,4 +1,4 @@
-//! Answers `previous_response_id` from the session.
+//! Answers `previous_response_id` and `item_reference` from the session.
 //!
 //! Each stored response is one note. It names an earlier response that it shares its start with,
 //! and holds only the rest, so that storage is linear even if the agent resends its history.
@@ -9,7 +9,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::form::{Conversation, Message, Text};
+use super::{references, shared_out};
+use crate::form::{Conversation, Message, Part, Text};
 use crate::{Call, Error, SessionState};
 
 /// How many of the latest responses are searched for a shared start.
@@ -44,6 +45,19 @@ impl SessionState for Stored {
     }
 }
 
+impl Stored {
+    fn resolve(&self, conversation: &mut Conversation) -> Result<(), Error> {
+        let reply_of = |id: &str| self.histories[*self.places.get(id)?].last();
+        references::resolve_references(&mut conversation.messages, reply_of).map_or(Ok(()), |id| {
+            let message = format!(
+                "an `item_reference` names `{id}`, which is in no stored response of this \
+                 session: send the whole item"
+            );
+            Err(Error::bad_request("item_not_found", message))
+        })
+    }
+}
+
 /// Stores a response once it is whole.
 pub struct Keeper {
     call: Call,
@@ -56,10 +70,17 @@ pub fn recall(
     call: Option<&Call>,
 ) -> Result<Option<Keeper>, Error> {
     let previous = conversation.previous_response_id.as_ref().map(Text::to_string);
-    let Some(call) = call.filter(|_| conversation.store || previous.is_some()) else {
+    let refers = conversation.messages.iter().any(|message| references::has_reference(message));
+    let Some(call) = call.filter(|_| conversation.store || previous.is_some() || refers) else {
+        if refers {
+            Stored::default().resolve(conversation)?;
+        }
         return previous.map_or(Ok(None), |id| Err(unknown(&id)));
     };
     call.with_state(|stored: &mut Stored| {
+        if refers {
+            stored.resolve(conversation)?;
+        }
         let at = conversation.instructions;
         let mut bases = stored.histories.len().saturating_sub(RECENT)..stored.histories.len();
         if let Some(id) = previous {
@@ -97,7 +118,13 @@ fn unknown(id: &str) -> Error {
 impl Keeper {
     pub fn keep(mut self, id: &Text, reply: &Message) {
         self.entry.id = id.to_string();
-        self.entry.rest.push(reply.clone());
+        let mut reply = reply.clone();
+        for part in &mut reply.parts {
+            if let Part::ToolCall(call) = part {
+                call.arguments = shared_out::past_arguments(&call.arguments);
+            }
+        }
+        self.entry.rest.push(reply);
         self.call.note::<Stored>(serde_json::to_vec(&self.entry).expect("messages serialise"));
     }
 }

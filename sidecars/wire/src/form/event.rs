@@ -38,6 +38,13 @@ pub enum Finish {
     Filtered,
 }
 
+impl Finish {
+    /// Whether the model was stopped before it had finished.
+    pub(crate) fn is_cut(&self) -> bool {
+        matches!(self, Self::Length | Self::Filtered)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Usage {
     /// The whole prompt, cached or not.

@@ -1,6 +1,6 @@
 //! A message, shaped as in Chat: each tool result is a message of its own.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -115,9 +115,19 @@ impl Message {
         })
     }
 
-    /// All of its text. A model's pieces run on, and anyone else's are paragraphs.
+    /// Its texts, for a reader that has no flag to tell it that a tool failed.
+    pub(crate) fn paragraphs(&self) -> impl Iterator<Item = &Text> + Clone {
+        self.failure().into_iter().chain(self.texts())
+    }
+
+    pub(crate) fn failure(&self) -> Option<&'static Text> {
+        static FAILED: LazyLock<Text> = LazyLock::new(|| "The tool failed.".into());
+        matches!(self.role, Role::Tool { failed: true, .. }).then(|| &*FAILED)
+    }
+
+    /// All that it says. A model's pieces run on, and anyone else's are paragraphs.
     pub fn text(&self) -> Text {
-        Text::join(self.texts(), if self.role == Role::Assistant { "" } else { "\n\n" })
+        Text::join(self.paragraphs(), if self.role == Role::Assistant { "" } else { "\n\n" })
     }
 
     pub fn thinking(&self) -> Text {

@@ -21,8 +21,8 @@ pub use event::{Answer, Event, Finish, Usage};
 pub use message::{Media, MediaKind, Message, Part, Role, Source, ToolCall, plain_roles};
 
 pub use crate::codec::{
-    CONTEXT_OVERFLOW, Decoder, Engine, KEEP_ALIVE, Reader, Recorded, Responder, accept,
+    CONTEXT_OVERFLOW, Decoder, Engine, KEEP_ALIVE, Reader, Recorded, Responder, Restorer, accept,
     chat_messages, chat_tools, context_overflow, decode, decode_reply, encode, faults_token_limit,
-    mint_id, stand_by, upstream_error, usage_of,
+    mint_id, most_output_tokens, resolve_references, stand_by, upstream_error, usage_of,
 };
 pub use crate::json::{Json, Text};

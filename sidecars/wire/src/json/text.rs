@@ -9,6 +9,8 @@ use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
+use super::mend::{Half, half_at};
+
 /// A JSON string, less its quotes and still escaped, so that even a lone surrogate survives.
 ///
 /// Two spellings of one text are equal. A clone copies nothing, and compares at no cost.
@@ -27,6 +29,12 @@ impl Text {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        let starts_filled =
+            self.0.first().is_some_and(|byte| byte.is_ascii_graphic() && *byte != b'\\');
+        !starts_filled && self.to_str().trim().is_empty()
     }
 
     /// The text itself. A lone surrogate becomes U+FFFD.
@@ -63,12 +71,7 @@ impl Text {
     /// Cuts off a last `\uD8xx`, whose other half is yet to come.
     pub(crate) fn split_off_open_surrogate(&mut self) -> Option<Self> {
         let at = self.0.len().checked_sub(6)?;
-        let high = matches!(
-            self.0[at..],
-            [b'\\', b'u', b'd' | b'D', b'8' | b'9' | b'a' | b'b' | b'A' | b'B', ..]
-        );
-        let escapes = || self.0[..=at].iter().rev().take_while(|&&byte| byte == b'\\').count();
-        (high && escapes() % 2 == 1).then(|| Self(self.0.split_off(at)))
+        (half_at(&self.0, at) == Some(Half::First)).then(|| Self(self.0.split_off(at)))
     }
 }
 

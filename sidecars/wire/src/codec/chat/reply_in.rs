@@ -55,11 +55,12 @@ fn delta(delta: &Object, progress: &mut Progress, whole: bool) -> Parsed<()> {
     }
     for (place, call) in (0..).zip(delta.items("tool_calls")?) {
         let call = call.object()?;
-        let index = if whole { Some(place) } else { call.maybe("index", Node::count)? };
+        // An index such as -1 says no more than none.
+        let index =
+            if whole { Some(place) } else { call.get("index").and_then(|at| at.count().ok()) };
         let mut piece = CallDelta { index, id: call.text_or_empty("id")?, ..CallDelta::default() };
         if let Some(function) = call.maybe("function", Node::object)? {
-            piece.name = function.text_or_empty("name")?;
-            piece.arguments = piece::arguments(function.get("arguments"));
+            piece = of_function(&function, piece)?;
         } else if let Some(custom) = call.maybe("custom", Node::object)? {
             piece.name = custom.text_or_empty("name")?;
             let input = custom.filled("input").map(Node::text).transpose()?;
@@ -67,7 +68,18 @@ fn delta(delta: &Object, progress: &mut Progress, whole: bool) -> Parsed<()> {
         }
         parts.call(piece)?;
     }
-    Ok(())
+    // The form that `tool_calls` replaced.
+    match delta.filled("function_call") {
+        Some(function) if delta.filled("tool_calls").is_none() => {
+            parts.call(of_function(&function.object()?, CallDelta::default())?)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn of_function(function: &Object, place: CallDelta) -> Parsed<CallDelta> {
+    let arguments = piece::arguments(function.get("arguments"));
+    Ok(CallDelta { name: function.text_or_empty("name")?, arguments, ..place })
 }
 
 fn finish(choice: &Object, progress: &mut Progress) -> Parsed<()> {
@@ -75,7 +87,7 @@ fn finish(choice: &Object, progress: &mut Progress) -> Parsed<()> {
     // vLLM and SGLang each name the stop string that they met.
     let met =
         || ["stop_reason", "matched_stop"].iter().find_map(|name| choice.get(name)?.text().ok());
-    let finish = match reason.word()? {
+    let finish = match &*reason.word()?.to_ascii_lowercase() {
         "length" | "max_tokens" | "model_length" => Finish::Length,
         "content_filter" => Finish::Filtered,
         failed @ ("abort" | "error" | "insufficient_system_resource") => {

@@ -17,7 +17,14 @@ pub const GRAMMAR: Grammar = Grammar {
 fn message(node: Node, piece: &mut Piece) -> Parsed<()> {
     let message = node.object()?;
     let role = match message.need("role")?.word()? {
-        "tool" => Role::Tool { call_id: message.text("tool_call_id")?, failed: false },
+        "tool" | "function" => {
+            let call_id = message.text("tool_call_id").unwrap_or_else(|missing| {
+                // Engines take it, so a call that passed untouched must still be readable.
+                piece.losses.refuse(&format!("a result of no call ({missing})"));
+                Text::default()
+            });
+            Role::Tool { call_id, failed: false }
+        }
         _ => piece::role(&message)?,
     };
     let mut parts = Vec::new();
@@ -27,8 +34,9 @@ fn message(node: Node, piece: &mut Piece) -> Parsed<()> {
     for call in message.items("tool_calls")? {
         parts.push(Part::ToolCall(tool_call(&call.object()?)?));
     }
-    if message.get("function_call").is_some() {
-        piece.refuse(&mut parts, "`function_call`");
+    if let Some(function) = message.maybe("function_call", Node::object)? {
+        piece.losses.refuse("`function_call`");
+        parts.push(Part::ToolCall(function_call(Text::default(), &function)?));
     }
     piece.drop_fields(&message, &["name", "audio"]);
     piece.say(role, parts);
@@ -77,7 +85,10 @@ fn tool_call(call: &Object) -> Parsed<ToolCall> {
         let arguments = piece::custom_arguments(&custom.text_or_empty("input")?);
         return Ok(ToolCall { id, name: custom.text("name")?, arguments });
     }
-    let function = call.need("function")?.object()?;
+    function_call(id, &call.need("function")?.object()?)
+}
+
+fn function_call(id: Text, function: &Object) -> Parsed<ToolCall> {
     let arguments = piece::arguments(function.get("arguments"));
     Ok(ToolCall { id, name: function.text("name")?, arguments })
 }

@@ -6,7 +6,7 @@ use crate::codec::quirks::{Engine, Prefill, Quirks, ThinkingSwitch};
 use crate::codec::{names, shared_out};
 use crate::form::{
     Conversation, Format, Json, Losses, Media, MediaKind, Message, Part, Role, Source, Text, Tool,
-    plain_roles,
+    ToolChoice, plain_roles,
 };
 use crate::json::{self, Joined, ListWriter, ObjectWriter};
 
@@ -18,7 +18,14 @@ pub fn write(
 ) {
     let plain = plain_roles(&conversation.messages);
     body.list("messages", |list| messages(list, &plain, quirks, losses));
-    if !conversation.tools.is_empty() {
+    if let Some(ToolChoice::Named(name)) = &conversation.tool_choice
+        && !quirks.heeds_named_choice
+    {
+        let only = conversation.tools.iter().filter(|tool| tool.name == *name);
+        body.list("tools", |list| tools(list, &only.cloned().collect::<Vec<_>>()));
+        body.field("tool_choice", "required");
+        body.maybe("parallel_tool_calls", conversation.parallel_tool_calls);
+    } else if !conversation.tools.is_empty() {
         body.list("tools", |list| tools(list, &conversation.tools));
         shared_out::openai_tool_choice(body, conversation, |choice, name| {
             choice.object("function", |function| _ = function.field("name", name));
@@ -43,7 +50,7 @@ pub fn write(
     }
     if conversation.prefill {
         match quirks.prefill {
-            Prefill::Continues => {}
+            Prefill::Continues | Prefill::ContinuesAndRepeats => {}
             Prefill::ContinuesIfAsked => {
                 body.field("continue_final_message", true).field("add_generation_prompt", false);
             }
@@ -86,7 +93,7 @@ fn messages(list: &mut ListWriter, all: &[Arc<Message>], quirks: &Quirks, losses
 }
 
 fn message(out: &mut ObjectWriter, message: &Message, quirks: &Quirks, losses: &mut Losses) {
-    let paragraphs = Joined(message.texts(), "\\n\\n");
+    let paragraphs = Joined(message.paragraphs(), "\\n\\n");
     let has_media = message.media().next().is_some();
     match &message.role {
         Role::System => _ = out.field("role", "system").field("content", paragraphs),
@@ -104,16 +111,12 @@ fn message(out: &mut ObjectWriter, message: &Message, quirks: &Quirks, losses: &
                 }
             });
         }
-        Role::Tool { call_id, failed } => {
+        Role::Tool { call_id, .. } => {
             out.field("role", "tool").field("tool_call_id", id(call_id, quirks));
-            match (message.texts().next(), failed) {
-                (None, true) => out.field("content", shared_out::FAILED),
-                (None, false) if has_media => out.field("content", "The result is attached below."),
+            match message.paragraphs().next() {
+                None if has_media => out.field("content", "The result is attached below."),
                 _ => out.field("content", paragraphs),
             };
-            if *failed {
-                losses.drop("is_error");
-            }
         }
         Role::Assistant => {
             let thinks = message.thoughts().next().is_some();
@@ -178,7 +181,7 @@ fn tools(list: &mut ListWriter, tools: &[Arc<Tool>]) {
     for tool in tools {
         list.object(|out| {
             out.kind("function").object("function", |function| {
-                shared_out::function(function, tool, "parameters");
+                shared_out::function(function.field("name", &tool.name), tool, "parameters");
                 function.maybe("strict", tool.strict.filter(|strict| *strict));
             });
         });
@@ -207,7 +210,10 @@ fn reasoning(
     let agent_has_own = conversation.extra.iter().any(|(name, _)| name == "chat_template_kwargs");
     match reasoning.enabled {
         Some(enabled) if quirks.thinking_switch == ThinkingSwitch::Template && !agent_has_own => {
-            body.object("chat_template_kwargs", |out| _ = out.field("enable_thinking", enabled));
+            // Qwen and GLM read the first name, and DeepSeek and Kimi the second.
+            body.object("chat_template_kwargs", |out| {
+                out.field("enable_thinking", enabled).field("thinking", enabled);
+            });
         }
         Some(_) if effort.is_none() => losses.drop("thinking"),
         _ => {}

@@ -3,8 +3,8 @@
 use super::request_out;
 use crate::codec::parts::Observer;
 use crate::codec::responder::{Head, Writer, typed_event};
-use crate::codec::{failure, usage};
-use crate::form::{Answer, Finish, Part, Text, Usage};
+use crate::codec::{failure, shared_out, usage};
+use crate::form::{Answer, Finish, Part, Text, ToolCall, Usage};
 use crate::json::{self, ObjectWriter};
 use crate::{Api, Error};
 
@@ -14,11 +14,13 @@ const NO_SIGNATURE: &str = "unsigned";
 pub struct Messages {
     head: Head,
     out: Vec<u8>,
+    /// Whether the open call's arguments begin as an object. Unknown while they are blank.
+    input_streams: Option<bool>,
 }
 
 impl Messages {
     pub fn new(head: Head) -> Self {
-        Self { head, out: Vec::new() }
+        Self { head, out: Vec::new(), input_streams: None }
     }
 
     fn delta(&mut self, index: usize, kind: &str, field: &str, piece: &Text) {
@@ -32,17 +34,25 @@ impl Messages {
 
 impl Observer for Messages {
     fn opened(&mut self, index: usize, part: &Part) {
+        self.input_streams = None;
         typed_event(&mut self.out, "content_block_start", |event| {
             event
                 .field("index", index)
-                .object("content_block", |out| block(out, &self.head, part, ""));
+                .object("content_block", |out| block(out, &self.head, part, "", false));
         });
     }
 
     fn grew(&mut self, index: usize, part: &Part, piece: &Text) {
         match part {
             Part::Thinking { .. } => self.delta(index, "thinking_delta", "thinking", piece),
-            Part::ToolCall(_) => self.delta(index, "input_json_delta", "partial_json", piece),
+            Part::ToolCall(_) => {
+                if self.input_streams.is_none() && !piece.is_blank() {
+                    self.input_streams = Some(piece.to_str().trim_start().starts_with('{'));
+                }
+                if self.input_streams == Some(true) {
+                    self.delta(index, "input_json_delta", "partial_json", piece);
+                }
+            }
             _ => self.delta(index, "text_delta", "text", piece),
         }
     }
@@ -55,6 +65,12 @@ impl Observer for Messages {
                 "signature",
                 seal.as_ref().unwrap_or(&NO_SIGNATURE.into()),
             );
+        }
+        if let Part::ToolCall(call) = part
+            && self.input_streams != Some(true)
+        {
+            let input = shared_out::arguments_object(&call.arguments).to_text();
+            self.delta(index, "input_json_delta", "partial_json", &input);
         }
         typed_event(&mut self.out, "content_block_stop", |event| _ = event.field("index", index));
     }
@@ -72,7 +88,7 @@ impl Writer for Messages {
     fn start(&mut self) {
         typed_event(&mut self.out, "message_start", |event| {
             event.object("message", |out| {
-                message(out, &self.head, &[]);
+                message(out, &self.head, &[], false);
                 out.field("stop_reason", ()).field("stop_sequence", ());
                 usage::write(out, Api::Messages, &Usage::default());
             });
@@ -84,8 +100,16 @@ impl Writer for Messages {
     }
 
     fn end(&mut self, answer: &Answer) {
+        // The SDKs make an object of the start of one, and an agent would run that as the call.
+        let is_open = |call: &ToolCall| json::object_begun_in(&call.arguments).is_some();
+        let finish = match answer.finish {
+            Finish::Stop | Finish::StopSequence(_) if answer.message.tool_calls().any(is_open) => {
+                &Finish::Length
+            }
+            ref finish => finish,
+        };
         typed_event(&mut self.out, "message_delta", |event| {
-            event.object("delta", |delta| stop(delta, answer));
+            event.object("delta", |delta| stop(delta, finish, answer));
             usage::write(event, Api::Messages, &answer.usage);
         });
         typed_event(&mut self.out, "message_stop", |_| {});
@@ -98,23 +122,25 @@ impl Writer for Messages {
     }
 
     fn whole(&self, out: &mut ObjectWriter, answer: &Answer) {
-        message(out, &self.head, &answer.message.parts);
-        stop(out, answer);
+        message(out, &self.head, &answer.message.parts, answer.finish.is_cut());
+        stop(out, &answer.finish, answer);
         usage::write(out, Api::Messages, &answer.usage);
     }
 }
 
-fn message(out: &mut ObjectWriter, head: &Head, parts: &[Part]) {
+fn message(out: &mut ObjectWriter, head: &Head, parts: &[Part], cut: bool) {
     out.field("id", &head.id)
         .kind("message")
         .field("role", "assistant")
         .field("model", &head.model);
     out.list("content", |content| {
-        parts.iter().for_each(|part| content.object(|out| block(out, head, part, NO_SIGNATURE)));
+        parts
+            .iter()
+            .for_each(|part| content.object(|out| block(out, head, part, NO_SIGNATURE, cut)));
     });
 }
 
-fn block(out: &mut ObjectWriter, head: &Head, part: &Part, unsealed: &str) {
+fn block(out: &mut ObjectWriter, head: &Head, part: &Part, unsealed: &str, cut: bool) {
     match part {
         Part::Text(text) => _ = out.kind("text").field("text", text),
         Part::Thinking { text, seal } => {
@@ -123,14 +149,16 @@ fn block(out: &mut ObjectWriter, head: &Head, part: &Part, unsealed: &str) {
         }
         Part::ToolCall(call) => {
             let name = head.tool(&call.name).map_or(&call.name, |tool| &tool.own_name);
-            request_out::tool_use(out, call, name);
+            let begun = if cut { json::object_begun_in(&call.arguments) } else { None };
+            let input = begun.unwrap_or_else(|| shared_out::arguments_object(&call.arguments));
+            request_out::tool_use(out, call, name, &input);
         }
         Part::Media(_) => {}
     }
 }
 
-fn stop(out: &mut ObjectWriter, answer: &Answer) {
-    let (reason, sequence) = match &answer.finish {
+fn stop(out: &mut ObjectWriter, finish: &Finish, answer: &Answer) {
+    let (reason, sequence) = match finish {
         Finish::Length => ("max_tokens", None),
         Finish::Filtered => ("refusal", None),
         _ if answer.message.tool_calls().next().is_some() => ("tool_use", None),

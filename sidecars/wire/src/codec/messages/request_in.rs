@@ -3,7 +3,7 @@
 use super::typed_tools;
 use crate::codec::names::{self, Issuer};
 use crate::codec::piece::{self, Grammar, Piece, Section, push_text};
-use crate::codec::settings;
+use crate::codec::{settings, shared_out};
 use crate::form::{
     Conversation, Media, MediaKind, Part, Role, Source, Text, Tool, ToolCall, ToolChoice,
 };
@@ -95,7 +95,10 @@ pub fn tool_call(block: &Object) -> Parsed<ToolCall> {
     Ok(ToolCall {
         id: names::unescape_id(block.text("id")?),
         name: names::flat(None, &block.text("name")?),
-        arguments: block.get("input").map_or_else(|| "{}".into(), |input| input.json().to_text()),
+        arguments: match block.get("input") {
+            Some(input) if input.is_object() => input.json().to_text(),
+            other => shared_out::past_arguments(&piece::arguments(other)),
+        },
     })
 }
 

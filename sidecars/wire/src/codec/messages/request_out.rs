@@ -6,8 +6,8 @@ use crate::codec::names::{self, Issuer};
 use crate::codec::quirks::Quirks;
 use crate::codec::shared_out;
 use crate::form::{
-    Conversation, Format, Losses, Media, MediaKind, Message, Part, Role, Source, Text, ToolCall,
-    ToolChoice, plain_roles,
+    Conversation, Format, Json, Losses, Media, MediaKind, Message, Part, Role, Source, Text,
+    ToolCall, ToolChoice, plain_roles,
 };
 use crate::json::{ListWriter, ObjectWriter};
 
@@ -25,7 +25,8 @@ pub fn write(
         let system = plain.remove(0);
         body.list("system", |list| blocks(list, &system, losses));
     }
-    plain.retain(|message| has_blocks(message, losses));
+    // A user's blank turn stays: without it, the model would go on with its own last message.
+    plain.retain(|message| message.role != Role::Assistant || has_blocks(message, losses));
     body.list("messages", |list| turns(list, &plain, losses));
     body.field("max_tokens", conversation.sampling.max_tokens.unwrap_or(DEFAULT_MAX_TOKENS));
     let stop = &conversation.sampling.stop[..];
@@ -36,17 +37,12 @@ pub fn write(
     output(body, conversation, losses);
 }
 
-fn is_blank(text: &Text) -> bool {
-    let starts_filled = text.escaped().first().is_some_and(|byte| !b" \\".contains(byte));
-    !starts_filled && text.to_str().trim().is_empty()
-}
-
 /// The API refuses a message with no content, a blank text, and thinking that it did not sign.
 fn has_blocks(message: &Message, losses: &mut Losses) -> bool {
-    let mut has = matches!(message.role, Role::Tool { .. });
+    let mut has = false;
     for part in &message.parts {
         match part {
-            Part::Text(text) if is_blank(text) => {}
+            Part::Text(text) if text.is_blank() => {}
             Part::Thinking { seal, .. } if signed(seal.as_ref()).is_none() => {
                 losses.drop("past thinking")
             }
@@ -68,6 +64,10 @@ fn turns(list: &mut ListWriter, messages: &[Arc<Message>], losses: &mut Losses) 
         list.object(|out| {
             out.field("role", if is_model(&turn[0]) { "assistant" } else { "user" });
             out.list("content", |content| {
+                let is_result = |message: &Message| matches!(message.role, Role::Tool { .. });
+                if !turn.iter().any(|message| is_result(message) || has_blocks(message, losses)) {
+                    text_block(content, &"(empty)".into());
+                }
                 for message in turn {
                     let Role::Tool { call_id, failed } = &message.role else {
                         blocks(content, message, losses);
@@ -75,7 +75,12 @@ fn turns(list: &mut ListWriter, messages: &[Arc<Message>], losses: &mut Losses) 
                     };
                     content.object(|result| {
                         result.kind("tool_result").field("tool_use_id", names::escape_id(call_id));
-                        result.list("content", |content| blocks(content, message, losses));
+                        result.list("content", |content| match message.failure() {
+                            Some(failure) if !has_blocks(message, losses) => {
+                                text_block(content, failure)
+                            }
+                            _ => blocks(content, message, losses),
+                        });
                         result.maybe("is_error", failed.then_some(true));
                     });
                 }
@@ -87,8 +92,8 @@ fn turns(list: &mut ListWriter, messages: &[Arc<Message>], losses: &mut Losses) 
 fn blocks(list: &mut ListWriter, message: &Message, losses: &mut Losses) {
     for part in &message.parts {
         match part {
-            Part::Text(text) if is_blank(text) => {}
-            Part::Text(text) => list.object(|out| _ = out.kind("text").field("text", text)),
+            Part::Text(text) if text.is_blank() => {}
+            Part::Text(text) => text_block(list, text),
             Part::Thinking { text, seal } => match signed(seal.as_ref()) {
                 Some((true, data)) => {
                     list.object(|out| _ = out.kind("redacted_thinking").field("data", data))
@@ -99,14 +104,21 @@ fn blocks(list: &mut ListWriter, message: &Message, losses: &mut Losses) {
                 None => {}
             },
             Part::Media(shown) => list.object(|out| media(out, shown, losses)),
-            Part::ToolCall(call) => list.object(|out| tool_use(out, call, &call.name)),
+            Part::ToolCall(call) => list.object(|out| {
+                let input = shared_out::arguments_object(&call.arguments);
+                tool_use(out, call, &names::flat(None, &call.name), &input);
+            }),
         }
     }
 }
 
-pub fn tool_use(out: &mut ObjectWriter, call: &ToolCall, name: &Text) {
+fn text_block(list: &mut ListWriter, text: &Text) {
+    list.object(|out| _ = out.kind("text").field("text", text));
+}
+
+pub fn tool_use(out: &mut ObjectWriter, call: &ToolCall, name: &Text, input: &Json) {
     out.kind("tool_use").field("id", names::escape_id(&call.id)).field("name", name);
-    out.field("input", shared_out::arguments_object(&call.arguments));
+    out.field("input", input);
 }
 
 fn media(out: &mut ObjectWriter, media: &Media, losses: &mut Losses) {
@@ -122,7 +134,11 @@ fn media(out: &mut ObjectWriter, media: &Media, losses: &mut Losses) {
     .object("source", |source| match &media.source {
         Source::Url(url) => _ = source.kind("url").field("url", url),
         Source::Base64 { media_type, data } => {
-            source.kind("base64").field("media_type", media_type).field("data", data);
+            let bare = media_type.split_once(";").map(|(bare, _parameters)| bare);
+            source
+                .kind("base64")
+                .field("media_type", bare.as_ref().unwrap_or(media_type))
+                .field("data", data);
         }
     });
 }
@@ -131,7 +147,7 @@ fn tools(body: &mut ObjectWriter, conversation: &Conversation) {
     body.list("tools", |list| {
         for tool in &conversation.tools {
             list.object(|out| {
-                shared_out::function(out, tool, "input_schema");
+                shared_out::strict_function(out, tool, "input_schema");
                 out.maybe("strict", tool.strict.filter(|strict| *strict));
             });
         }
@@ -144,7 +160,7 @@ fn tools(body: &mut ObjectWriter, conversation: &Conversation) {
                 ToolChoice::Auto => out.kind("auto"),
                 ToolChoice::None => out.kind("none"),
                 ToolChoice::Required => out.kind("any"),
-                ToolChoice::Named(name) => out.kind("tool").field("name", name),
+                ToolChoice::Named(name) => out.kind("tool").field("name", names::flat(None, name)),
             };
             out.maybe(
                 "disable_parallel_tool_use",
@@ -154,15 +170,19 @@ fn tools(body: &mut ObjectWriter, conversation: &Conversation) {
     }
 }
 
-fn output(body: &mut ObjectWriter, conversation: &Conversation, losses: &mut Losses) {
-    let effort = shared_out::effort(&conversation.reasoning);
+/// The API does not think when it must call a tool.
+pub fn thinks(conversation: &Conversation) -> bool {
     let forced =
         matches!(conversation.tool_choice, Some(ToolChoice::Required | ToolChoice::Named(_)));
-    match effort {
-        // The API does not think when it must call a tool.
-        Some(_) if forced => losses.drop("thinking"),
-        Some(_) => _ = body.object("thinking", |out| _ = out.kind("adaptive")),
-        None => {}
+    !forced && shared_out::effort(&conversation.reasoning).is_some()
+}
+
+fn output(body: &mut ObjectWriter, conversation: &Conversation, losses: &mut Losses) {
+    let effort = shared_out::effort(&conversation.reasoning);
+    if thinks(conversation) {
+        body.object("thinking", |out| _ = out.kind("adaptive"));
+    } else if effort.is_some() {
+        losses.drop("thinking");
     }
     let schema = match &conversation.format {
         Some(Format::Schema { schema, .. }) => Some(schema),

@@ -18,9 +18,7 @@ pub fn event(event: &Object, progress: &mut Progress) -> Parsed<()> {
     let index = event.maybe("output_index", Node::count)?.unwrap_or(progress.done_items);
     let piece = event.filled("delta").and_then(|delta| delta.text().ok());
     match (kind.strip_prefix("response.").unwrap_or_default(), piece) {
-        ("output_text.delta" | "refusal.delta", Some(piece)) => {
-            progress.parts.say(Event::Text(piece))
-        }
+        ("output_text.delta" | "refusal.delta", Some(piece)) => say(index, piece, progress),
         ("reasoning_text.delta" | "reasoning_summary_text.delta", Some(piece)) => {
             progress.parts.say(Event::Thinking(piece));
         }
@@ -35,6 +33,14 @@ pub fn event(event: &Object, progress: &mut Progress) -> Parsed<()> {
     }
     progress.streamed_items.insert(index);
     Ok(())
+}
+
+/// Two messages in a row are two paragraphs.
+fn say(index: u64, text: Text, progress: &mut Progress) {
+    if progress.text_item.replace(index).is_some_and(|last| index.checked_sub(1) == Some(last)) {
+        progress.parts.say(Event::Text("\n\n".into()));
+    }
+    progress.parts.say(Event::Text(text));
 }
 
 fn step(kind: &str, index: u64, event: &Object, progress: &mut Progress) -> Parsed<()> {
@@ -72,7 +78,7 @@ fn item(index: u64, item: &Object, progress: &mut Progress) -> Parsed<()> {
         }
         ("message", _) if unsaid => {
             let parts = Piece::default().content(item.get("content"), request_in::block)?;
-            progress.parts.say(Event::Text(Message::new(Role::Assistant, parts).text()));
+            say(index, Message::new(Role::Assistant, parts).text(), progress);
         }
         ("reasoning", _) => {
             if unsaid {

@@ -3,7 +3,7 @@
 use super::typed_tools;
 use crate::codec::parts::Observer;
 use crate::codec::responder::{Head, Writer, typed_event};
-use crate::codec::{CONTEXT_OVERFLOW, failure, piece, shared_out, usage};
+use crate::codec::{CONTEXT_OVERFLOW, failure, piece, references, shared_out, usage};
 use crate::form::{Answer, Finish, Part, Text, ToolCall, ToolKind};
 use crate::json::ObjectWriter;
 use crate::{Api, Error};
@@ -259,7 +259,7 @@ fn item_id(head: &Head, index: usize, part: &Part) -> Text {
         Part::ToolCall(_) => "fc",
         _ => "msg",
     };
-    format!("{prefix}_{}{index}", head.id.after("resp_").unwrap_or_default()).into()
+    references::item_id(prefix, &head.id, index)
 }
 
 fn item(out: &mut ObjectWriter, head: &Head, index: usize, part: &Part, status: &str) {

@@ -3,8 +3,7 @@
 use super::typed_tools;
 use crate::codec::names::{self, Issuer};
 use crate::codec::piece::{self, Grammar, Piece, Section, push_text};
-use crate::codec::settings;
-use crate::codec::shared_out;
+use crate::codec::{references, settings, shared_out};
 use crate::form::{Conversation, Part, Role, Text, Tool, ToolCall};
 use crate::json::{Node, Object, Parsed};
 
@@ -38,12 +37,14 @@ fn item(node: Node, piece: &mut Piece) -> Parsed<()> {
     }
     let item = node.object()?;
     if let Some(mut call) = tool_call(&item)? {
-        // Engines parse past arguments, so one slip of the model's would fail every later turn.
-        call.arguments = shared_out::arguments_object(&call.arguments).to_text();
+        call.arguments = shared_out::past_arguments(&call.arguments);
         piece.say(Role::Assistant, vec![Part::ToolCall(call)]);
         return Ok(());
     }
-    let (role, parts) = match item.maybe("type", Node::word)?.unwrap_or("message") {
+    let only_an_id = item.get("id").is_some() && item.others(&["id"]).next().is_none();
+    let untyped = if only_an_id { "item_reference" } else { "message" };
+    let (role, parts) = match item.maybe("type", Node::word)?.unwrap_or(untyped) {
+        "item_reference" => (Role::Assistant, vec![references::placeholder(&item.text("id")?)]),
         "message" => (piece::role(&item)?, piece.content(Some(item.need("content")?), block)?),
         "agent_message" => (Role::User, piece.content(item.get("content"), block)?),
         "reasoning" => {

@@ -24,14 +24,14 @@ pub fn write(
         body.list("tools", |list| {
             for tool in &conversation.tools {
                 list.object(|out| {
-                    shared_out::function(out.kind("function"), tool, "parameters");
+                    shared_out::strict_function(out.kind("function"), tool, "parameters");
                     // Only here is a function strict unless it says otherwise.
                     out.field("strict", tool.strict.unwrap_or(false));
                 });
             }
         });
         shared_out::openai_tool_choice(body, conversation, |choice, name| {
-            _ = choice.field("name", name)
+            _ = choice.field("name", names::flat(None, name))
         });
     }
     let limit = conversation.sampling.max_tokens;
@@ -66,15 +66,9 @@ pub fn write(
 fn items(list: &mut ListWriter, message: &Message, losses: &mut Losses) {
     match &message.role {
         Role::Assistant => message.parts.iter().for_each(|part| output(list, part, losses)),
-        Role::Tool { call_id, failed } => list.object(|out| {
+        Role::Tool { call_id, .. } => list.object(|out| {
             out.kind("function_call_output").field("call_id", id(call_id));
-            match message.parts.is_empty() && *failed {
-                true => _ = out.field("output", shared_out::FAILED),
-                false => content(out, "output", message),
-            }
-            if *failed {
-                losses.drop("is_error");
-            }
+            content(out, "output", message);
         }),
         role => list.object(|out| {
             out.kind("message").field("role", if *role == Role::User { "user" } else { "system" });
@@ -100,7 +94,9 @@ fn output(list: &mut ListWriter, part: &Part, losses: &mut Losses) {
             None => losses.drop("past thinking"),
         },
         Part::ToolCall(call) => list.object(|out| {
-            out.kind("function_call").field("call_id", id(&call.id)).field("name", &call.name);
+            out.kind("function_call")
+                .field("call_id", id(&call.id))
+                .field("name", names::flat(None, &call.name));
             out.field("arguments", shared_out::or_empty_object(&call.arguments));
         }),
         Part::Media(_) => losses.refuse("an image or document in an assistant's message"),
@@ -113,7 +109,8 @@ fn content(out: &mut ObjectWriter, field: &str, message: &Message) {
         return;
     }
     out.list(field, |list| {
-        for part in &message.parts {
+        let failure = message.failure().cloned().map(Part::Text);
+        for part in failure.iter().chain(&message.parts) {
             match part {
                 Part::Text(text) => {
                     list.object(|out| _ = out.kind("input_text").field("text", text))
