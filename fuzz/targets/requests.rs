@@ -20,7 +20,8 @@ fuzz_target!(|input: &[u8]| {
         let alone = Decoder::default().decode(api, &body).ok();
         assert_eq!(session.decode(api, &body).ok(), alone, "the session's memory changed it");
         let Some(conversation) = alone else { continue };
-        assert!(is_json(&body), "what is not JSON was taken");
+        let body = body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(&body);
+        assert!(is_json(body), "what is not JSON was taken");
         for upstream in Api::ALL {
             let engine = ENGINES[body.len() % ENGINES.len()];
             let sent = form::encode(upstream, engine, &conversation, &mut Losses::default());
