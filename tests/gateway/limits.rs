@@ -1,6 +1,21 @@
-//! What one session may have under way.
+//! What one session may have under way, and what a listener refuses by itself.
+
+use rollway::{Address, Listener, Server};
+use rollway_wire::{Hop, aside};
 
 use crate::harness::*;
+
+#[tokio::test]
+async fn a_listener_built_from_the_library_checks_hosts_until_told_not_to() {
+    for (allowed, status) in [("gw.test", 421), ("*", 200)] {
+        let mut listener = Listener::bind(&Address::loopback(0)).await.unwrap();
+        listener.allow_host(allowed).unwrap();
+        let (server, url) = (Server::on_this_runtime(), listener.url());
+        server.serve(listener, Hop::from_fn(async |_| Ok(aside::json_response("{}"))));
+        let reply = client().get(url).header("host", "other.test").send().await.unwrap();
+        assert_eq!(reply.status(), status);
+    }
+}
 
 #[tokio::test]
 async fn a_session_at_its_limit_of_calls_is_refused_and_others_go_on() {

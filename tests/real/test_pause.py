@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import anthropic
 import openai
 
+from harness.scripted import Reply
+
 ASK = [{"role": "user", "content": "ping"}]
 # Every client here gives up on a silence of this many seconds, and the pause is longer.
 PATIENCE = 9
@@ -32,10 +34,11 @@ def sdks(url, key):
     return [chat, responses, messages]
 
 
-def test_sdks_and_agents_wait_out_a_pause_in_one_call_each(rollway, shell, serve):
-    engine = json.loads(shell.start(rollway, "sidecar", "mock").stdout.readline())["url"]
-    config = f'[upstream.engine]\nurl = "{engine}"\nset = {{ tool_choice = "none" }}\n'
-    gateway = serve(config=config)
+def test_sdks_and_agents_wait_out_a_pause_in_one_call_each(rollway, shell, serve, scripted):
+    # An engine that speaks all three APIs.
+    behind = ["--speaks", "chat", "--next", scripted(lambda _: Reply("pong")).url]
+    engine = json.loads(shell.start(rollway, "sidecar", "translate", *behind).stdout.readline())
+    gateway = serve(config=f'[upstream.engine]\nurl = "{engine["url"]}"\n')
     gateway.ask("POST", "/pause")
 
     def agent(name, *arguments):
@@ -54,10 +57,10 @@ def test_sdks_and_agents_wait_out_a_pause_in_one_call_each(rollway, shell, serve
         time.sleep(2 * PATIENCE)
         gateway.ask("POST", "/resume")
         for answer in answers:
-            assert "You said: ping" in answer.result()
+            assert "pong" in answer.result()
 
     for session in ["sdks", "codex", "claude"]:
         calls = gateway.trajectory(session, "calls")["calls"]
         assert {call["outcome"] for call in calls} == {"ok"}, session
         conversation = gateway.trajectory(session)["conversations"][0]
-        assert conversation["messages"][-1]["content"] == "You said: ping"
+        assert conversation["messages"][-1]["content"] == "pong"

@@ -122,3 +122,21 @@ fn shared_ends(tip: &Rope, body: &[u8]) -> (usize, usize) {
     }
     (head, tail)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_bytes_that_are_repeated_do_not_keep_a_large_request_in_memory() {
+        let (mut tips, large) = (Tips::default(), Bytes::from(vec![7; MAX_TIP_BYTES * 3 / 4]));
+        tips.admit(0, large.clone().into(), &[Part::New(0..large.len())]);
+        let kept = 0..SMALL_BODY;
+        let mut next = Rope::from(large.slice(kept.clone()));
+        next.push(vec![8; large.len()].into());
+        let parts = [Part::Copy { call: 0, range: kept }, Part::New(0..large.len())];
+        tips.admit(1, next, &parts);
+        assert!(large.is_unique());
+        assert_eq!(tips.get(1).unwrap().to_bytes()[SMALL_BODY - 1..=SMALL_BODY], [7, 8]);
+    }
+}

@@ -20,7 +20,7 @@ use crate::{Api, Error, SessionState, nesting};
 /// How many pieces are remembered for one place, since sub-agents take turns in a session.
 const BRANCHES: usize = 4;
 
-/// Remembers a few times the bytes of the largest request that it has read.
+/// Remembers a few times the bytes of the largest request that it has read, up to a bound.
 #[derive(Default)]
 pub struct Decoder {
     /// For each API and section, and each place in it, the pieces last seen there.
@@ -45,7 +45,7 @@ impl Decoder {
     pub fn decode(&mut self, api: Api, body: &Bytes) -> Result<Conversation, Error> {
         let body = &body.slice_ref(body.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(body));
         self.largest_body = self.largest_body.max(body.len());
-        if self.held_bytes > 2 * BRANCHES * self.largest_body {
+        if self.held_bytes > crate::body::MAX_BYTES.min(2 * BRANCHES * self.largest_body) {
             *self = Self::default();
         }
         self.read(api, body).map_err(|invalid| {
