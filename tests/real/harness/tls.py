@@ -12,12 +12,9 @@ class Authority:
         self.ca, self.cert, self.key = (shell.folder / f"{n}.pem" for n in ["ca", "cert", "key"])
         make = ["openssl", "req", "-x509", "-noenc", "-days", "2", "-newkey", "rsa:2048"]
         shell.run(*make, "-subj", "/CN=test authority", "-keyout", "ca.key", "-out", self.ca)
-        shell.run(
-            *make,
-            *["-subj", "/CN=test server", "-CA", self.ca, "-CAkey", "ca.key"],
-            *["-addext", "subjectAltName=DNS:localhost,DNS:engine.test,IP:127.0.0.1"],
-            *["-addext", "basicConstraints=CA:FALSE", "-keyout", self.key, "-out", self.cert],
-        )
+        make += ["-subj", "/CN=test server", "-addext", "basicConstraints=CA:FALSE"]
+        make += ["-addext", "subjectAltName=DNS:localhost,DNS:engine.test,IP:127.0.0.1"]
+        shell.run(*make, "-CA", self.ca, "-CAkey", "ca.key", "-keyout", self.key, "-out", self.cert)
 
     def server(self) -> ssl.SSLContext:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
