@@ -26,6 +26,7 @@ async fn the_demo_prints_a_trajectory_with_a_tool_call() {
 
 #[tokio::test]
 async fn an_agent_gets_urls_and_a_placeholder_and_no_secret() {
+    let (_held, dead) = dead_port();
     let secrets = [
         ("REAL", "sk-real-0123456789"),
         ("A_COPY", "Bearer sk-real-0123456789"),
@@ -35,17 +36,8 @@ async fn an_agent_gets_urls_and_a_placeholder_and_no_secret() {
     ];
     let folder =
         secrets.iter().fold(Folder::new(), |folder, (name, value)| folder.env(name, value));
-    let args = [
-        "run",
-        "--upstream",
-        "http://127.0.0.1:1",
-        "--key-env",
-        "REAL",
-        "--",
-        "sh",
-        "-c",
-        "echo {url}; env",
-    ];
+    let args =
+        ["run", "--upstream", &dead, "--key-env", "REAL", "--", "sh", "-c", "echo {url}; env"];
     let seen = stdout(&folder.env("NO_PROXY", "corp.test").run(&args).await);
     let url = seen.lines().next().unwrap();
     assert!(!seen.contains("0123456789"), "{seen}");

@@ -347,7 +347,8 @@ async fn the_sessions_set_wins_over_the_upstreams_and_the_agents() {
 
 #[tokio::test]
 async fn a_wrong_key_and_an_unreachable_upstream_each_say_what_to_do() {
-    let gateway = Gateway::with_config("[upstream.engine]\nurl = \"http://127.0.0.1:1\"\n").await;
+    let (_held, dead) = dead_port();
+    let gateway = Gateway::with_config(&format!("[upstream.engine]\nurl = \"{dead}\"\n")).await;
     let session = gateway.session().await;
     let wrong = session.through(session.url.clone());
     for (session, status, cause, retry, advice) in [

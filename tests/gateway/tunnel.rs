@@ -45,12 +45,13 @@ async fn a_reader_that_stalls_holds_back_its_upstream_and_no_other_call() {
 #[tokio::test]
 async fn a_tunnel_that_cannot_work_says_why_at_its_start() {
     let gateway = Gateway::with_config(MOCK).await;
+    let (_held, dead) = dead_port();
     let with_key = gateway.folder.env("ROLLWAY_SESSION_KEY", "not-the-key-1");
     for (folder, url, advice) in [
         (&gateway.folder, &*gateway.url, "set ROLLWAY_SESSION_KEY"),
         (&with_key, &gateway.url, "refuses the session key"),
         (&with_key, &gateway.control_url, "not its control address"),
-        (&with_key, "http://127.0.0.1:1", "check that `rollway serve` runs"),
+        (&with_key, &dead, "check that `rollway serve` runs"),
         (&with_key, "127.0.0.1:7420", "http://HOST:PORT"),
     ] {
         assert_has(&folder.failure(&["tunnel", "--gateway", url, "--", "true"]).await, &[advice]);

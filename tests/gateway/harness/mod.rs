@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use gateway::{Gateway, Session, client, json_of};
 pub use process::{Folder, Process, ROLLWAY, is_alive, kill, stderr, stdout};
-pub use upstream::Upstream;
+pub use upstream::{Upstream, dead_port};
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const HELLO: &str = r#"{"model":"m","messages":[{"role":"user","content":"hello"}]}"#;

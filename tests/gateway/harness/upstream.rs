@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::mpsc;
 
 use super::soon;
@@ -52,6 +52,14 @@ impl Upstream {
     pub fn was_asked(&self) -> bool {
         !self.requests.is_empty()
     }
+}
+
+/// The URL of a port that refuses connections for as long as the socket is held.
+pub fn dead_port() -> (TcpSocket, String) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    (socket, url)
 }
 
 async fn read_request(
