@@ -31,9 +31,7 @@ pub struct Secret(SecretString);
 
 impl Secret {
     pub fn new(value: &str) -> Self {
-        // Dummy keys such as "lm-studio" occur in ordinary text, and masking that corrupts samples.
-        let wordlike = value.len() < if value.starts_with("sk-") { 8 } else { 13 };
-        let masked_in = if wordlike { Text::Diagnostic } else { Text::Content };
+        let masked_in = if is_dummy(value) { Text::Diagnostic } else { Text::Content };
         let json = serde_json::Value::from(value).to_string();
         let json = &json[1..json.len() - 1];
         let in_url = utf8_percent_encode(value, RESERVED).to_string();
@@ -82,6 +80,14 @@ impl Secret {
         value.set_sensitive(true);
         Ok(value)
     }
+}
+
+/// Keys such as "lm-studio" also occur in ordinary text, and masking that would corrupt samples.
+fn is_dummy(key: &str) -> bool {
+    const FROM_VLLMS_DOCS: &str = "token-abc123";
+    let words = key.split(['-', '_']).all(|word| word.bytes().all(|b| b.is_ascii_alphabetic()));
+    let plain = words && !key.starts_with("sk-") || key.bytes().all(|b| b.is_ascii_digit());
+    key.len() < 8 || key.len() < 16 && plain || key == FROM_VLLMS_DOCS
 }
 
 /// Whether a variable or parameter of this name is likely to hold a secret.

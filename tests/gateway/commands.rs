@@ -178,8 +178,8 @@ async fn serve_refuses_a_folder_or_a_port_that_is_in_use() {
 async fn a_signal_that_ends_the_agent_first_or_comes_while_grading_still_aborts() {
     let folder = Folder::with_config(MOCK);
     for (id, grader, agent) in [
-        ("both", "echo 0", "kill -HUP $PPID; exit 130"),
-        ("grading", "kill $PPID; sleep 600", "true"),
+        ("both", "echo 0", "kill $PPID; exit 143"),
+        ("grading", "kill $PPID; exec sleep 600", "true"),
     ] {
         folder.failure(&run(&["--session", id, "--reward", grader, "--", "sh", "-c", agent])).await;
         assert_eq!(fields(&folder, id, &["state", "reward"]).await, json!(["aborted", null]));
