@@ -95,6 +95,7 @@ impl Wiring {
                 )
             }
             Kind::Mock(config) => rollway_mock::new(config)?,
+            Kind::Replay(config) => rollway_replay::new(config, next.clone())?,
             Kind::Translate(config) => rollway_translate::new(config, required_next()?),
             Kind::Tito(config) => {
                 let cache = dirs::cache_dir().unwrap_or_else(std::env::temp_dir);

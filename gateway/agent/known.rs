@@ -29,7 +29,11 @@ fn claude_code(words: &[OsString], access: &Access) -> Vec<String> {
         );
         return Vec::new();
     }
-    let settings = json!({
+    vec!["--settings".into(), claude_settings(access).to_string()]
+}
+
+pub fn claude_settings(access: &Access) -> serde_json::Value {
+    json!({
         "env": {
             "ANTHROPIC_BASE_URL": access.url,
             "ANTHROPIC_API_KEY": "",
@@ -40,8 +44,7 @@ fn claude_code(words: &[OsString], access: &Access) -> Vec<String> {
         },
         // The placeholder stays in the environment, since other users can read a command line.
         "apiKeyHelper": "printenv OPENAI_API_KEY",
-    });
-    vec!["--settings".into(), settings.to_string()]
+    })
 }
 
 /// Codex ignores `OPENAI_BASE_URL`.

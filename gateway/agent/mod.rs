@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
+pub use self::known::claude_settings;
 use crate::os;
 use crate::secret::{self, Text};
 

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use rollway_wire::Api;
 use serde::de::DeserializeOwned;
 
+use super::replay::ReplayFlags;
 use crate::config::{Config, Kind, UpstreamConfig};
 
 /// Reads a flag's value as the config reads the same word.
@@ -44,6 +45,11 @@ pub struct GatewayFlags {
     config: Option<PathBuf>,
     #[command(flatten)]
     shorthand: Shorthand,
+    /// Answer from this snapshot, which `rollway trace --view calls` wrote
+    #[arg(long, value_name = "FILE")]
+    replay: Option<PathBuf>,
+    #[command(flatten)]
+    replay_flags: ReplayFlags,
 }
 
 #[derive(clap::Args)]
@@ -72,7 +78,21 @@ impl GatewayFlags {
     pub fn config(&self) -> anyhow::Result<Config> {
         // From here on this process holds keys.
         crate::os::hide_memory();
-        self.config.as_deref().map_or_else(|| self.shorthand.config(), Config::load)
+        let live = || self.config.as_deref().map_or_else(|| self.shorthand.config(), Config::load);
+        let Some(snapshot) = &self.replay else { return live() };
+        let replay = self.replay_flags.config(snapshot);
+        match (replay.fork_after, self.config.is_some() || self.shorthand.upstream.is_some()) {
+            (Some(_), true) => live()?.behind("replay", Kind::Replay(replay)),
+            (Some(_), false) => {
+                bail!("--fork-after needs a live model: give --upstream or --config")
+            }
+            (None, names_a_model) => {
+                if names_a_model {
+                    tracing::info!("without --fork-after, a replay calls no upstream or sidecar");
+                }
+                Ok(Config::chain(vec![("replay", Kind::Replay(replay))]))
+            }
+        }
     }
 }
 
@@ -85,7 +105,7 @@ impl Shorthand {
         let url = self
             .upstream
             .as_ref()
-            .context("name what to call: give --upstream URL or --config FILE")?;
+            .context("name what to call: give --upstream URL or --config FILE, or --replay FILE")?;
         let mut upstream =
             UpstreamConfig::at(url.parse().map_err(|error| anyhow!("--upstream: {error}"))?);
         upstream.key_env = self.key_env.clone();

@@ -4,6 +4,8 @@ mod process;
 mod tunnel;
 
 #[cfg(feature = "gateway")]
+mod acp;
+#[cfg(feature = "gateway")]
 mod check;
 #[cfg(feature = "gateway")]
 mod client;
@@ -11,6 +13,8 @@ mod client;
 mod demo;
 #[cfg(feature = "gateway")]
 mod flags;
+#[cfg(feature = "gateway")]
+mod replay;
 #[cfg(feature = "gateway")]
 mod reward;
 #[cfg(feature = "gateway")]

@@ -30,7 +30,7 @@ const OWN_QUEUE: &str = "runs";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]
-#[command(group(clap::ArgGroup::new("remote").arg("connect").conflicts_with_all(["config", "Shorthand", "control"])))]
+#[command(group(clap::ArgGroup::new("remote").arg("connect").conflicts_with_all(["config", "Shorthand", "replay", "control"])))]
 pub struct Flags {
     /// The session's id. One that is still open is resumed [default: a random one]
     #[arg(long, value_name = "ID")]

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
+use super::acp;
 use super::process::Signals;
 use super::rollout::{Ending, Flags, Rollout};
 use super::tunnel::AgentSide;
@@ -22,6 +23,8 @@ pub struct RunArgs {
     side: AgentSide,
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    acp: acp::RunFlags,
 }
 
 #[derive(clap::Args)]
@@ -36,9 +39,13 @@ pub struct AttachArgs {
     flags: Flags,
 }
 
-pub async fn run(args: RunArgs) -> anyhow::Result<ExitCode> {
+pub async fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
+    let task = args.acp.task(&mut args.side)?;
     let listener = args.side.bind().await?;
     roll(args.flags, async |rollout, signals| {
+        if let Some(task) = task {
+            return task.run(&args.side, listener, rollout, signals).await.map(Some);
+        }
         args.side
             .serve(listener, rollout.door.clone(), &rollout.withheld, false, signals.next())
             .await

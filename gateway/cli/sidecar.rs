@@ -1,15 +1,19 @@
 //! `rollway sidecar`: a built-in sidecar as a plain HTTP server.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use futures_util::TryFutureExt;
 use http::{HeaderValue, Method};
 use rollway_wire::{Api, Error, Hop, Request, Response, aside, body};
 use serde_json::json;
 
+use super::acp;
 use super::flags::word;
 use super::process::{Signals, print_line};
+use super::replay::ReplayFlags;
 use crate::config::{EgressConfig, UpstreamConfig};
 use crate::egress::{Policy, Upstream};
 use crate::net::{Address, Door, Listener, Server, encoding, headers};
@@ -42,7 +46,23 @@ enum Kind {
         /// The pause before each token
         #[arg(long, value_name = "MS", default_value_t = 0)]
         token_gap_ms: u64,
+        /// A file of rules that say what to answer
+        #[arg(long, value_name = "FILE")]
+        script: Option<PathBuf>,
     },
+    /// Answers from a snapshot, which `rollway trace --view calls` wrote
+    Replay {
+        /// The snapshot
+        #[arg(long = "from", value_name = "FILE")]
+        replay: PathBuf,
+        #[command(flatten)]
+        flags: ReplayFlags,
+        /// The URL that takes the live calls of a fork
+        #[arg(long, value_name = "URL", requires = "fork_after")]
+        next: Option<String>,
+    },
+    /// A local coding agent, over the Agent Client Protocol, as a model
+    Acp(acp::SidecarFlags),
     /// Lets any of the three APIs reach an upstream that speaks one
     Translate {
         /// The API of the next hop: chat, messages or responses
@@ -56,12 +76,17 @@ enum Kind {
 
 impl Kind {
     /// The hop, and its mode if it is not a live one.
-    fn make(self) -> anyhow::Result<(Hop, Option<&'static str>)> {
+    async fn make(self) -> anyhow::Result<(Hop, Option<&'static str>)> {
         Ok(match self {
-            Self::Mock { token_gap_ms } => (
-                rollway_mock::new(rollway_mock::Config { token_gap_ms, tokens: None })?,
-                Some("mock"),
-            ),
+            Self::Mock { token_gap_ms, script } => {
+                let config = rollway_mock::Config { token_gap_ms, script, tokens: None };
+                (rollway_mock::new(config)?, Some("mock"))
+            }
+            Self::Replay { replay, flags, next } => {
+                let next = next.as_deref().map(upstream).transpose()?.map(declaring_live);
+                (rollway_replay::new(flags.config(&replay), next)?, Some("replay"))
+            }
+            Self::Acp(flags) => (flags.start().await?, None),
             Self::Translate { speaks, next } => {
                 let config = rollway_translate::Config {
                     speaks,
@@ -79,9 +104,19 @@ fn upstream(url: &str) -> anyhow::Result<Hop> {
     Ok(Hop::shared(Upstream::new("next", config, true, Policy::new(&EgressConfig::default())?)?))
 }
 
+/// Keeps the live calls of a fork from being marked as replayed.
+fn declaring_live(hop: Hop) -> Hop {
+    Hop::from_fn(move |request| {
+        hop.send(request).map_ok(|mut response| {
+            response.headers_mut().entry(headers::MODE).or_insert(HeaderValue::from_static("live"));
+            response
+        })
+    })
+}
+
 pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::new()?;
-    let (hop, mode) = args.kind.make()?;
+    let (hop, mode) = signals.interrupt(args.kind.make()).await?;
     let mut listener = Listener::bind(&args.listen).await?;
     args.allow_host.iter().try_for_each(|name| listener.allow_host(name))?;
     let (server, url) = (Server::on_this_runtime(), listener.url());
@@ -101,6 +136,8 @@ async fn answer(
         return Ok(aside::json_response("{}"));
     }
     let mut response = hop.send(encoding::whole_request(request).await?).await?;
-    response.headers_mut().extend(mode.map(|mode| (headers::MODE, HeaderValue::from_static(mode))));
+    if let Some(mode) = mode {
+        response.headers_mut().entry(headers::MODE).or_insert(HeaderValue::from_static(mode));
+    }
     Ok(response)
 }

@@ -13,6 +13,7 @@ use rollway_wire::Response;
 
 use super::client::{Client, ConnectFlags, escaped, query};
 use super::flags::DataFlag;
+use super::replay::Redacting;
 use crate::control::NEXT_CURSOR;
 
 /// How long `--follow` waits for a gateway that is restarting.
@@ -35,6 +36,9 @@ pub struct Args {
     /// Write to this file
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    /// Replace the text that this regular expression matches with [redacted]. Repeat it for more
+    #[arg(long, value_name = "PATTERN")]
+    redact: Vec<rollway_replay::Pattern>,
     #[command(flatten)]
     remote: ConnectFlags,
     #[command(flatten)]
@@ -55,6 +59,11 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
         .is_some_and(|e| e.eq_ignore_ascii_case("parquet"));
     ensure!(!is_parquet, "this version writes JSON lines and not Parquet; name a .jsonl file");
 
+    ensure!(
+        args.redact.is_empty() || args.view.to_string() != "samples",
+        "token ids spell the text that --redact would mask; export another view"
+    );
+
     // The file is opened after the first answer, so that a mistake does not empty an earlier export.
     let mut page = args.fetch(&client, None).await?;
     let mut out: Box<dyn Write> = match &args.out {
@@ -63,6 +72,9 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
         ),
         None => Box::new(io::stdout()),
     };
+    if !args.redact.is_empty() {
+        out = Box::new(Redacting::new(out, args.redact.clone()));
+    }
     let mut after = None;
     loop {
         let next =

@@ -57,7 +57,7 @@ pub struct AgentSide {
     allow_host: Vec<String>,
     /// The agent to start. `{url}` becomes the tunnel's URL
     #[arg(last = true, value_name = "AGENT")]
-    agent: Vec<OsString>,
+    pub agent: Vec<OsString>,
 }
 
 pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
@@ -116,8 +116,8 @@ impl AgentSide {
         stdio_is_taken: bool,
         stop: impl Future,
     ) -> anyhow::Result<Option<Exit>> {
-        let (server, url) = (Server::on_this_runtime(), listener.url());
         if self.agent.is_empty() {
+            let (server, url) = (Server::on_this_runtime(), listener.url());
             server.serve(listener, agent_door(gateway, None));
             let mut out: Box<dyn Write> =
                 if stdio_is_taken { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
@@ -126,13 +126,20 @@ impl AgentSide {
             let _ = timeout(DRAIN, server.drain()).await;
             return Ok(None);
         }
-        let access = Access { url, placeholder: agent::new_placeholder() };
-        server.serve(listener, agent_door(gateway, Some(access.placeholder.clone())));
+        let (_server, access) = Self::admit(listener, gateway);
         let mut command: Command = agent::agent_command(&self.agent, withheld, &access);
         if stdio_is_taken {
             command.stdin(Stdio::null()).stdout(io::stderr());
         }
         Ok(Some(agent::wait(agent::spawn(&mut command)?, stop).await?))
+    }
+
+    /// Serves the one agent that is given the access.
+    pub fn admit(listener: Listener, gateway: Door) -> (Server, Access) {
+        let access = Access { url: listener.url(), placeholder: agent::new_placeholder() };
+        let server = Server::on_this_runtime();
+        server.serve(listener, agent_door(gateway, Some(access.placeholder.clone())));
+        (server, access)
     }
 }
 

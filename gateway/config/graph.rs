@@ -50,6 +50,9 @@ impl Graph {
                     format!("{name:?} has a `next`, so its `command` or `env` must pass {{next}}"),
                 );
             }
+            (Some(false), Some(next)) if matches!(kind, Some(Kind::Replay(_))) => {
+                mistakes.add(&next.at, format!("{name:?} calls `next` only with a `fork_after`"));
+            }
             (Some(false), Some(next)) => {
                 mistakes.add(&next.at, format!("{name:?} calls no other hop; remove `next`"))
             }
@@ -177,6 +180,7 @@ fn takes_next(kind: &Kind) -> bool {
     match kind {
         Kind::Upstream(_) | Kind::External(_) | Kind::Mock(_) => false,
         Kind::Process(process) => process.mentions("{next}"),
+        Kind::Replay(replay) => replay.fork_after.is_some(),
         Kind::Translate(_) | Kind::Tito(_) => true,
     }
 }

@@ -1,5 +1,6 @@
 //! What a gateway is made of: its hops, its routes and its egress, from a file or from flags.
 
+mod acp;
 mod graph;
 mod parse;
 mod tables;
@@ -29,6 +30,7 @@ pub(crate) enum Kind {
     External(UpstreamConfig),
     Process(ProcessConfig),
     Mock(rollway_mock::Config),
+    Replay(rollway_replay::Config),
     Translate(rollway_translate::Config),
     Tito(rollway_tito::Config),
 }
@@ -38,8 +40,9 @@ impl Kind {
         match self {
             Self::Upstream(_) => "upstream",
             Self::External(_) => "external",
-            Self::Process(_) => "process",
+            Self::Process(process) => process.built_in.unwrap_or("process"),
             Self::Mock(_) => "mock",
+            Self::Replay(_) => "replay",
             Self::Translate(_) => "translate",
             Self::Tito(_) => "tito",
         }
@@ -63,6 +66,19 @@ impl Config {
         }
         config.routes.extend(next.iter().flat_map(|first| graph::model_routes(first)));
         config
+    }
+
+    /// This config with one more hop, in front of the one where all of its routes start.
+    pub(crate) fn behind(mut self, name: &str, kind: Kind) -> anyhow::Result<Self> {
+        let next = self.routes.first().map(|(_, first)| first.clone());
+        anyhow::ensure!(
+            self.routes.iter().all(|(_, first)| Some(first) == next.as_ref())
+                && !self.hops.contains_key(name),
+            "the config routes to several hops, or has one named {name:?}; put the {name} in it"
+        );
+        self.hops.insert(name.into(), HopConfig { kind, next });
+        self.routes.iter_mut().for_each(|(_, first)| *first = name.into());
+        Ok(self)
     }
 
     /// The variables that hold keys, which no child may see.

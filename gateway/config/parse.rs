@@ -8,6 +8,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::acp::AcpConfig;
 use super::graph::{Graph, Named};
 use super::tables::RouteConfig;
 use super::{Config, EgressConfig, Kind, ProcessConfig, UpstreamConfig};
@@ -105,7 +106,7 @@ impl Reader {
     fn sidecar(&mut self, mut table: Table) -> Option<Kind> {
         let Some(kind) = self.take_word(&mut table, "kind") else {
             if table.get_ref().contains_key("command") {
-                return self.process(table).map(Kind::Process);
+                return self.process(table, None).map(Kind::Process);
             }
             if table.get_ref().contains_key("url") {
                 return self.upstream(table).map(Kind::External);
@@ -114,9 +115,15 @@ impl Reader {
             return None;
         };
         match kind.name.to_ascii_lowercase().as_str() {
+            "acp" => self.acp(table).map(Kind::Process),
             "mock" => {
                 let config: rollway_mock::Config = self.read(table)?;
                 Some(Kind::Mock(config.relative_to(&self.folder)))
+            }
+            "replay" => {
+                let config: rollway_replay::Config = self.read(table)?;
+                let from = self.folder.join(&config.from);
+                Some(Kind::Replay(rollway_replay::Config { from, ..config }))
             }
             "translate" => self.read(table).map(Kind::Translate),
             "tito" => {
@@ -126,7 +133,7 @@ impl Reader {
             other => {
                 self.mistakes.add(
                     &kind.at,
-                    format!("unknown kind `{other}`, expected `mock`, `tito` or `translate`"),
+                    format!("unknown kind `{other}`, expected `acp`, `mock`, `replay`, `tito` or `translate`"),
                 );
                 None
             }
@@ -145,11 +152,22 @@ impl Reader {
         Some(config)
     }
 
-    fn process(&mut self, table: Table) -> Option<ProcessConfig> {
+    fn acp(&mut self, mut table: Table) -> Option<ProcessConfig> {
+        let own = AcpConfig::KEYS.into_iter().filter_map(|key| table.get_mut().remove_entry(key));
+        let own = own.collect();
+        let acp = self.read(Spanned::new(table.span(), own))?;
+        self.process(table, Some(acp))
+    }
+
+    fn process(&mut self, table: Table, acp: Option<AcpConfig>) -> Option<ProcessConfig> {
         let (command_at, pass_env_at) =
             (place_of(&table, &["command"]), place_of(&table, &["pass_env"]));
-        let config = ProcessConfig { folder: self.folder.clone(), ..self.read(table)? };
-        if config.command.is_empty() || !config.mentions("{port}") && !config.mentions("{url}") {
+        let mut config = ProcessConfig { folder: self.folder.clone(), ..self.read(table)? };
+        if let Some(Err(message)) = acp.map(|acp| acp.wrap(&mut config)) {
+            self.mistakes.add(&command_at, message);
+        } else if config.command.is_empty()
+            || !config.mentions("{port}") && !config.mentions("{url}")
+        {
             let message = "`command` is a list of words, and it or `env` must pass {port} or {url} to the program";
             self.mistakes.add(&command_at, message);
         }

@@ -98,6 +98,9 @@ pub struct ProcessConfig {
     /// Where it runs: the config's folder.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// The kind of a sidecar that is rollway itself, for which `command` holds only the arguments.
+    #[serde(skip)]
+    pub built_in: Option<&'static str>,
 }
 
 impl Default for ProcessConfig {
@@ -113,6 +116,7 @@ impl Default for ProcessConfig {
             first_byte_timeout_s: FIRST_BYTE_TIMEOUT,
             silence_timeout_s: SILENCE_TIMEOUT,
             folder: ".".into(),
+            built_in: None,
         }
     }
 }

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::next_door::NextDoor;
 use self::output::Output;
+pub use self::process::inherited;
 use self::process::{Launch, Process};
 use crate::config::ProcessConfig;
 use crate::egress::{BROKE, UNREACHABLE, Upstream};

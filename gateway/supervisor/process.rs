@@ -1,5 +1,6 @@
 //! One start of a sidecar: a free port, a clean environment, and a health check that is its own.
 
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -105,20 +106,15 @@ impl Launch {
             let text = text.replace("{url}", "http://{host}:{port}").replace("{host}", HOST);
             text.replace("{port}", &port.to_string()).replace("{next}", next)
         };
-        let inherited = std::env::vars_os().filter(|(name, _)| {
-            let name = name.to_str().unwrap_or_default();
-            matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE")
-                || name.starts_with("LC_")
-                || self.config.pass_env.iter().any(|passed| passed == name)
-        });
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new(&self.program);
         // Its own name and group keep it alive when rollway is killed by either.
         command.arg0("warden").process_group(0).arg(warden::SUBCOMMAND).arg("--");
+        command.args(self.config.built_in.map(|_| &self.program));
         command.args(self.config.command.iter().map(fill)).current_dir(&self.config.folder);
         command
             .env_clear()
-            .envs(inherited)
+            .envs(inherited(&self.config.pass_env))
             .envs(self.config.env.iter().map(|(name, value)| (name, fill(value))));
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::piped()).stderr(Stdio::piped());
         let child = agent::spawn(&mut command)?;
@@ -139,6 +135,16 @@ impl Launch {
         let sidecar = first.parse().ok().and_then(Pid::from_raw).context(first)?;
         Ok(Process { sidecar, warden, reports, reading })
     }
+}
+
+/// The variables of this process that a sidecar gets.
+pub fn inherited(pass_env: &[String]) -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, _)| {
+        let name = name.to_str().unwrap_or_default();
+        matches!(name, "PATH" | "HOME" | "LANG" | "LANGUAGE")
+            || name.starts_with("LC_")
+            || pass_env.iter().any(|passed| passed == name)
+    })
 }
 
 impl Process {

@@ -2,12 +2,14 @@
 
 mod harness;
 
+mod acp;
 mod commands;
 mod config;
 mod durability;
 mod egress;
 mod faults;
 mod limits;
+mod offline_models;
 mod pause;
 mod pools;
 mod relay;

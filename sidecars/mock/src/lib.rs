@@ -3,6 +3,7 @@
 mod decide;
 mod example;
 mod pace;
+mod script;
 mod tokens;
 
 use std::sync::Arc;
@@ -11,15 +12,26 @@ use std::time::Duration;
 use http::{Method, StatusCode};
 use rollway_wire::{Api, Call, Error, Handler, Hop, Mode, Reply, Request, Response, aside, form};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
-pub use self::tokens::{SetupError, TokenConfig};
+use self::script::Script;
+pub use self::tokens::TokenConfig;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Script(#[from] script::ScriptError),
+    #[error(transparent)]
+    Tokens(#[from] tokens::SetupError),
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// The pause before each token of a reply.
     pub token_gap_ms: u64,
+    /// A file of rules that say what to answer.
+    pub script: Option<std::path::PathBuf>,
     /// Makes it a token engine too, as vLLM and SGLang are.
     pub tokens: Option<TokenConfig>,
 }
@@ -28,6 +40,7 @@ impl Config {
     /// With its relative paths starting from `folder`.
     #[must_use]
     pub fn relative_to(mut self, folder: &std::path::Path) -> Self {
+        self.script = self.script.map(|script| folder.join(script));
         if let Some(tokens) = &mut self.tokens {
             tokens.tokenizer = folder.join(&tokens.tokenizer);
         }
@@ -38,11 +51,13 @@ impl Config {
 pub fn new(config: Config) -> Result<Hop, SetupError> {
     let token_gap = Duration::from_millis(config.token_gap_ms);
     let engine = config.tokens.map(|tokens| tokens::Engine::new(tokens, token_gap)).transpose()?;
-    Ok(Hop::new(Mock { token_gap, engine }))
+    let script = config.script.as_deref().map(Script::load).transpose()?;
+    Ok(Hop::new(Mock { token_gap, script, engine }))
 }
 
 struct Mock {
     token_gap: Duration,
+    script: Option<Script>,
     engine: Option<tokens::Engine>,
 }
 
@@ -72,10 +87,17 @@ impl Handler for Mock {
             }
         })
     }
+
+    fn status(&self) -> Map<String, Value> {
+        Map::from_iter([("mode".into(), json!(Mode::Mock))])
+    }
 }
 
 impl Mock {
     async fn reply(&self, api: Api, request: &Request) -> Result<Response, Error> {
+        if let Some(script) = &self.script {
+            return script.reply(api, request, self.token_gap).await;
+        }
         let (conversation, responder) = form::accept(api, request)?;
         let events = pace::tokens(decide::reply(&conversation), &conversation);
         Ok(responder.respond(pace::spaced(events, self.token_gap)).await)

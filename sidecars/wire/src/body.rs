@@ -19,6 +19,19 @@ pub fn stream(chunks: impl Stream<Item = Result<Bytes, Error>> + Send + 'static)
     StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
 }
 
+/// A body that breaks off on purpose, after `chunks`.
+pub fn cut(
+    chunks: impl Stream<Item = Result<Bytes, Error>> + Send + 'static,
+    error: Error,
+) -> Body {
+    let breaks = async {
+        // A server drops what it has not yet written when a body fails, so it gets a moment.
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        Err(error)
+    };
+    stream(futures_util::StreamExt::chain(chunks, futures_util::stream::once(breaks)))
+}
+
 /// The most that is held of one request or reply, after any content-encoding is undone.
 pub const MAX_BYTES: usize = 64 << 20;
 

@@ -11,6 +11,7 @@ pub mod form;
 mod hop;
 mod json;
 pub mod nesting;
+mod per_session;
 pub mod sse;
 pub mod turn;
 mod watch;
@@ -24,4 +25,5 @@ pub use call::{
 pub use ending::{Ending, StreamWatch};
 pub use error::Error;
 pub use hop::{Handler, Hop, Reply, Request, Response};
+pub use per_session::{PerSession, session_id};
 pub use watch::ReplyWatch;

@@ -1,0 +1,263 @@
+//! Chooses the recorded call that answers a request, or that the request goes live.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+use rollway_wire::{Error, Request, SessionState, session_id};
+use serde::{Deserialize, Serialize};
+
+use crate::Match;
+use crate::difference::first_difference;
+use crate::fingerprint::Fingerprinter;
+use crate::ignore::Ignore;
+use crate::shape::{Likeness, Shape};
+use crate::snapshot::Snapshot;
+
+/// How far from a session's place a call is looked for, each way.
+const REACH: usize = 64;
+/// A session's task is in one of its first few calls.
+const OPENING_CALLS: usize = 4;
+
+pub struct Chooser {
+    pub snapshot: Snapshot,
+    pub fork_after: Option<usize>,
+    matching: Match,
+    ignore: Ignore,
+    by_task: OnceLock<HashMap<u64, Deck>>,
+}
+
+/// The recordings that start with one task, which are dealt out in turn.
+#[derive(Default)]
+struct Deck {
+    recordings: Vec<usize>,
+    dealt: AtomicUsize,
+}
+
+/// It is also the note that a call leaves.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Choice {
+    Replay { call: usize },
+    Live,
+}
+
+/// How far a session has come.
+#[derive(Default)]
+pub struct Place {
+    served: BTreeSet<usize>,
+    latest: Option<usize>,
+    has_gone_live: bool,
+    fingerprinter: Fingerprinter,
+}
+
+impl SessionState for Place {
+    const TOPIC: &'static str = "replay";
+
+    fn apply(&mut self, note: Bytes) {
+        serde_json::from_slice(&note).into_iter().for_each(|choice| self.take(choice));
+    }
+}
+
+impl Place {
+    fn take(&mut self, choice: Choice) {
+        match choice {
+            Choice::Replay { call } => {
+                self.served.insert(call);
+                self.latest = Some(call);
+            }
+            Choice::Live => self.has_gone_live = true,
+        }
+    }
+
+    /// The agent hung up before the reply's end, so it may ask again.
+    pub fn give_back(&mut self, call: usize) {
+        self.served.remove(&call);
+    }
+}
+
+impl Chooser {
+    pub fn new(
+        snapshot: Snapshot,
+        matching: Match,
+        ignore: Ignore,
+        fork_after: Option<usize>,
+    ) -> Self {
+        Self { snapshot, fork_after, matching, ignore, by_task: OnceLock::new() }
+    }
+
+    pub fn choose(&self, request: &Request, place: &mut Place) -> Result<Choice, Error> {
+        let choice = self.decide(request, place)?;
+        place.take(choice);
+        Ok(choice)
+    }
+
+    fn decide(&self, request: &Request, place: &mut Place) -> Result<Choice, Error> {
+        let Snapshot { calls, by_session, .. } = &self.snapshot;
+        let followed = place.latest.and_then(|call| calls.get(call)).map(|call| call.recording);
+        let recording = followed.or_else(|| by_session.get(session_id(request)).copied());
+        if self.has_reached_fork(recording, place) {
+            return Ok(Choice::Live);
+        }
+        let found = match self.matching {
+            Match::Exact => self.equal_call(request, recording, place),
+            Match::Order => self.next_call(request, recording, place)?,
+        };
+        match found {
+            // A parallel call can overtake those before the fork, which are still replayed.
+            Some(call) if self.fork_after.is_some_and(|last| calls[call].number > last) => {
+                Ok(Choice::Live)
+            }
+            Some(call) => Ok(Choice::Replay { call }),
+            None if place.has_gone_live && self.fork_after.is_some() => Ok(Choice::Live),
+            None => Err(self.miss(request, recording, place)?),
+        }
+    }
+
+    fn has_reached_fork(&self, recording: Option<usize>, place: &Place) -> bool {
+        let Some(last) = self.fork_after else { return false };
+        let before_fork = |recording: usize| {
+            let calls = &self.snapshot.calls[self.snapshot.recordings[recording].calls.clone()];
+            calls.partition_point(|call| call.number <= last)
+        };
+        place.served.len() >= recording.map_or(last, before_fork)
+    }
+
+    /// A request that was recorded several times gets its replies in turn, and then the last again.
+    fn equal_call(
+        &self,
+        request: &Request,
+        recording: Option<usize>,
+        place: &mut Place,
+    ) -> Option<usize> {
+        let whole = place.fingerprinter.of_body(request.body(), &self.ignore).whole;
+        let all = self.snapshot.by_request.get(&(target_of(request), whole))?;
+        let within = |recording: usize| {
+            let Range { start, end } = self.snapshot.recordings[recording].calls;
+            &all[all.partition_point(|&call| call < start)..all.partition_point(|&call| call < end)]
+        };
+        let own = recording.map(within).filter(|own| !own.is_empty());
+        let equal = own.unwrap_or_else(|| within(self.snapshot.calls[all[0]].recording));
+        // One that failed leaves no note, so the count goes from the last that was served.
+        let range = *equal.first()?..=*equal.last()?;
+        let mut served = place.served.range(range).rev();
+        let last_served = served.find_map(|call| equal.binary_search(call).ok());
+        equal.get(last_served.map_or(0, |at| at + 1)).or(equal.last()).copied()
+    }
+
+    fn next_call(
+        &self,
+        request: &Request,
+        recording: Option<usize>,
+        place: &Place,
+    ) -> Result<Option<usize>, Error> {
+        let asked = Shape::of(&target_of(request), request.body());
+        let Some(recording) = recording.or_else(|| self.deal(&asked)) else { return Ok(None) };
+        let (mut best, mut was_answered) = (None, false);
+        for call in self.near(recording, place) {
+            let shape = self.snapshot.shape(call)?;
+            // A list of models is the same however often it is asked for.
+            if place.served.contains(&call) && request.method() != http::Method::GET {
+                was_answered |= asked.echo.is_some() && shape.echo == asked.echo;
+            } else {
+                best = best.max(Some((asked.likeness(shape), Reverse(call), shape.echo)));
+            }
+        }
+        // A side call on top of an old turn must not take the reply of the next turn.
+        let fitting = best.filter(|(Likeness { fits, .. }, _, echo)| {
+            *fits && (*echo == asked.echo || !was_answered && !place.has_gone_live)
+        });
+        Ok(fitting.map(|(_, Reverse(call), _)| call))
+    }
+
+    fn near(&self, recording: usize, place: &Place) -> Range<usize> {
+        let calls = self.snapshot.recordings[recording].calls.clone();
+        let furthest = place.served.range(calls.clone()).next_back().map_or(calls.start, |&at| at);
+        furthest.saturating_sub(REACH).max(calls.start)..calls.end.min(furthest + REACH)
+    }
+
+    /// The recording for a session that has none yet.
+    fn deal(&self, asked: &Shape) -> Option<usize> {
+        if self.snapshot.recordings.len() == 1 {
+            return Some(0);
+        }
+        let deck = self.by_task.get_or_init(|| self.decks()).get(&asked.task?)?;
+        let recording = deck.recordings[deck.dealt.fetch_add(1, Relaxed) % deck.recordings.len()];
+        let session = &self.snapshot.recordings[recording].session;
+        let others = deck.recordings.len() - 1;
+        tracing::info!("replaying the session {session:?}; {others} more start with its task");
+        Some(recording)
+    }
+
+    fn decks(&self) -> HashMap<u64, Deck> {
+        let mut decks = HashMap::<_, Deck>::new();
+        for (number, recording) in self.snapshot.recordings.iter().enumerate() {
+            let opening = recording.calls.clone().take(OPENING_CALLS);
+            let shapes = opening.map_while(|call| self.snapshot.shape(call).ok());
+            for task in
+                shapes.take_while(|shape| shape.echo.is_none()).filter_map(|shape| shape.task)
+            {
+                let recordings = &mut decks.entry(task).or_default().recordings;
+                if recordings.last() != Some(&number) {
+                    recordings.push(number);
+                }
+            }
+        }
+        decks
+    }
+
+    fn miss(
+        &self,
+        request: &Request,
+        recording: Option<usize>,
+        place: &mut Place,
+    ) -> Result<Error, Error> {
+        let snapshot = &self.snapshot;
+        let target = target_of(request);
+        let asked = Shape::of(&target, request.body());
+        let conversation = place.fingerprinter.of_body(request.body(), &self.ignore).conversation;
+        let mut nearest =
+            conversation.and_then(|hash| snapshot.by_conversation.get(&hash)).copied();
+        if nearest.is_none() {
+            let mut best = None;
+            let firsts =
+                snapshot.recordings.iter().skip(1).take(REACH).map(|other| other.calls.start);
+            let others = firsts.filter(|_| recording.is_none());
+            for call in self.near(recording.unwrap_or(0), place).chain(others) {
+                let is_new = !place.served.contains(&call);
+                let rank = (asked.likeness(snapshot.shape(call)?), is_new, Reverse(call));
+                best = best.max(Some(rank));
+            }
+            nearest = best.map(|(.., Reverse(call))| call);
+        }
+        let nearest = nearest.expect("a snapshot has a call");
+        let difference = match &snapshot.calls[nearest].target {
+            recorded if *recorded != target => Some(format!("it is {recorded}, not {target}")),
+            _ => first_difference(&snapshot.request(nearest)?, request.body(), &self.ignore),
+        };
+        let is_used = place.served.contains(&nearest) && self.matching == Match::Order;
+        let advice = match self.matching {
+            Match::Exact => {
+                "If that field varies between runs, name it in `ignore`, or use match = \"order\""
+            }
+            Match::Order if recording.is_none() && snapshot.recordings.len() > 1 => {
+                "The snapshot has several sessions; name one with `session` or --from-session"
+            }
+            Match::Order => "The agent has left the recording; `fork_after` goes live from a call",
+        };
+        let message = format!(
+            "the replay has no answer to this request. The nearest is {}{}: {}. {advice}",
+            snapshot.describe(nearest),
+            if is_used { ", which was already replayed" } else { "" },
+            difference.as_deref().unwrap_or("it is the same request"),
+        );
+        Ok(Error::bad_request("replay_miss", message))
+    }
+}
+
+fn target_of(request: &Request) -> String {
+    format!("{} {}", request.method(), request.uri().path())
+}
