@@ -162,12 +162,7 @@ impl Supervised {
     }
 
     async fn call(&self, request: Request) -> Result<Response, Error> {
-        let mut expected = self
-            .launch
-            .next
-            .as_ref()
-            .zip(Call::of(&request).cloned())
-            .map(|(next, call)| next.expect(call));
+        let mut expected = self.launch.next.as_ref().and_then(|next| next.expect(&request));
         let (mut resent, mut waited) = (false, false);
         loop {
             let (upstream, sent_at) = (self.running().await?, Instant::now());

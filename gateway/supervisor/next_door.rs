@@ -1,19 +1,36 @@
 //! `{next}`: the unguessable loopback URL at which a process sidecar reaches the hop after it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Once, OnceLock};
 
 use http::{Method, StatusCode, Uri};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use rollway_wire::{Body, Call, Error, Fields, Hop, Request, Response};
+use rollway_wire::{Body, Call, Error, Fields, Hop, Request, Response, Settled, WeightVersion};
 
 use crate::net::headers::REQUEST_ID;
 use crate::net::{Address, Door, Listener, Server, encoding};
 use crate::secret::Secret;
 
 /// The calls now at the sidecar, by request id.
-type Calls = Arc<Mutex<HashMap<String, Call>>>;
+type Calls = Arc<Mutex<HashMap<String, Visit>>>;
+
+/// What HTTP cannot carry through the sidecar, in either direction.
+#[derive(Clone)]
+struct Visit {
+    call: Call,
+    settled: bool,
+    version: Arc<OnceLock<WeightVersion>>,
+}
+
+impl Visit {
+    /// Whether forcing these fields on its request would undo what was decided before.
+    fn contests(&self, forced: &Fields) -> bool {
+        let differs =
+            |(name, value): (&String, _)| forced.get(name).is_some_and(|forced| forced != value);
+        self.settled && !forced.is_empty() || self.call.session().set().iter().any(differs)
+    }
+}
 
 pub struct NextDoor {
     url: String,
@@ -38,10 +55,17 @@ impl NextDoor {
     }
 
     /// A request that comes back with this call's `x-request-id` is part of it.
-    pub fn expect(&self, call: Call) -> Expected {
+    pub fn expect(&self, request: &Request) -> Option<Expected> {
+        let call = Call::of(request)?.clone();
         let request_id = call.request_id().to_owned();
-        self.calls.lock().insert(request_id.clone(), call);
-        Expected { calls: self.calls.clone(), request_id }
+        let visit = Visit {
+            call,
+            settled: request.extensions().get::<Settled>().is_some(),
+            version: Arc::default(),
+        };
+        let version = visit.version.clone();
+        self.calls.lock().insert(request_id.clone(), visit);
+        Some(Expected { calls: self.calls.clone(), request_id, version })
     }
 }
 
@@ -56,29 +80,35 @@ async fn pass_on(
     let mut request = encoding::whole_request(request).await?;
     *request.uri_mut() = uri;
     let request_id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
-    if let Some(call) = request_id.and_then(|id| calls.lock().get(id).cloned()) {
-        request.extensions_mut().insert(call);
-    } else if request.method() == Method::POST {
-        const ADVICE: &str =
-            "a sidecar called {next} without its call's x-request-id; have it pass that header on";
-        let contested = |call: &Call| {
-            call.session()
-                .set()
-                .iter()
-                .any(|(name, value)| forced.get(name).is_some_and(|forced| forced != value))
-        };
-        if calls.lock().values().any(contested) {
-            return Err(Error::bad_request(
-                "no_session",
-                format!("{ADVICE}, or the session's `set` cannot win"),
-            ));
+    let Some(visit) = request_id.and_then(|id| calls.lock().get(id).cloned()) else {
+        if request.method() == Method::POST {
+            admit_unattributed(calls, forced)?;
         }
-        static WARNED: Once = Once::new();
-        WARNED.call_once(|| {
-            tracing::warn!("{ADVICE}, or calls lose their attempts and their pool member")
-        });
+        return next.send(request).await;
+    };
+    request.extensions_mut().insert(visit.call);
+    if visit.settled {
+        request.extensions_mut().insert(Settled);
     }
-    next.send(request).await
+    let response = next.send(request).await?;
+    if let Some(version) = response.extensions().get::<WeightVersion>() {
+        visit.version.get_or_init(|| version.clone());
+    }
+    Ok(response)
+}
+
+fn admit_unattributed(calls: &Calls, forced: &Fields) -> Result<(), Error> {
+    const ADVICE: &str =
+        "a sidecar called {next} without its call's x-request-id; have it pass that header on";
+    if calls.lock().values().any(|visit| visit.contests(forced)) {
+        let message = format!("{ADVICE}, or the upstream's `set` would change the call's sampling");
+        return Err(Error::bad_request("no_session", message));
+    }
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!("{ADVICE}, or calls lose their attempts and their pool member")
+    });
+    Ok(())
 }
 
 fn after_token(uri: &Uri, token: &Secret) -> Option<Uri> {
@@ -90,11 +120,15 @@ fn after_token(uri: &Uri, token: &Secret) -> Option<Uri> {
 pub struct Expected {
     calls: Calls,
     request_id: String,
+    version: Arc<OnceLock<WeightVersion>>,
 }
 
 impl Expected {
     /// A sidecar may answer first and ask afterwards.
-    pub fn until_the_end_of(self, response: Response) -> Response {
+    pub fn until_the_end_of(self, mut response: Response) -> Response {
+        if let Some(version) = self.version.get() {
+            response.extensions_mut().insert(version.clone());
+        }
         if http_body::Body::size_hint(response.body()).exact().is_some() {
             return response;
         }

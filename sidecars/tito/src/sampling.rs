@@ -75,11 +75,13 @@ impl Sampling {
         let mut template_arguments = reasoning(conversation);
         take_template_arguments(&mut fields, &mut template_arguments)?;
         for set in sets {
+            let caps = LENGTHS.iter().any(|name| set.get(*name).is_some_and(|cap| !cap.is_null()));
             for (name, value) in set {
                 if OWN.contains(&&**name) {
                     return Err(invalid(name, "is tito's own to write: take it out of `set`"));
                 }
                 let name = match &**name {
+                    name if LENGTHS.contains(&name) && value.is_null() && caps => continue,
                     name if LENGTHS.contains(&name) => "max_tokens",
                     "stop_sequences" => "stop",
                     name => name,

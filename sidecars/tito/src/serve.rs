@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{Stream, StreamExt, stream};
 use http::StatusCode;
 use rollway_wire::form::{self, Conversation, Event, ToolChoice};
-use rollway_wire::turn::{Message, Reason, Turn};
+use rollway_wire::turn::{self, Message, Reason, Turn};
 use rollway_wire::{Api, Call, Error, Request, Response, aside};
 
 use crate::engine::{Generation, Link};
@@ -47,6 +47,7 @@ impl Tito {
         let Some(api) = api else { return self.count_tokens(&call, &request) };
         let (conversation, responder) = form::accept(api, &request)?;
         self.admit(&conversation)?;
+        only_turn_of(&call)?;
         let pending = self.begin(call, &request, conversation)?;
         Ok(responder.respond(pending.events()).await)
     }
@@ -165,7 +166,10 @@ impl Pending {
             };
             let next = match finish {
                 Some(finish) => {
-                    events.push(pending.note(finish));
+                    match pending.note(finish) {
+                        Ok(end) => events.push(end),
+                        Err(error) => return Some((vec![Err(error)], None)),
+                    }
                     None
                 }
                 None => Some((pending, false)),
@@ -177,7 +181,8 @@ impl Pending {
     }
 
     /// Notes the turn, and gives the reply's last event.
-    fn note(self, finish: form::Finish) -> Event {
+    fn note(self, finish: form::Finish) -> Result<Event, Error> {
+        only_turn_of(&self.call)?;
         let mut turn = self.turn;
         let usage = self.reply.complete(self.generation, &finish, &mut turn);
         turn.fork = self.call.with_state(|tree: &mut Tree| tree.fork(&turn, &self.asked));
@@ -192,6 +197,16 @@ impl Pending {
             }
         }
         self.call.note::<Tree>(turn.encode_to_vec());
-        Event::End { finish, usage }
+        Ok(Event::End { finish, usage })
     }
+}
+
+/// Of two replies in one call, nothing tells which one the agent was given.
+fn only_turn_of(call: &Call) -> Result<(), Error> {
+    if call.remarks().notes.iter().any(|note| note.topic == turn::TOPIC) {
+        let message = "a sidecar asked tito for a second reply in one call, and only the reply that \
+                       the agent gets may be trained on: have it ask once";
+        return Err(Error::bad_request("unrecordable", message));
+    }
+    Ok(())
 }

@@ -2,11 +2,14 @@
 
 use crate::{Call, Outcome};
 
+/// An SDK waits at most this long to retry, so a failure this recent is the likelier try.
+const BACK_OFF_US: u64 = 60_000_000;
+
 /// For each call, whether a marked retry took its place. `counts` says for each how many tries
 /// came before it.
 ///
 /// An SDK sends the same bytes again. The try before a retry is the latest such call, or one that
-/// failed meanwhile: an agent that asks twice on purpose must keep its first reply.
+/// failed lately: an agent that asks twice on purpose must keep its first reply.
 pub fn replaced(calls: &[Call], counts: &[u32]) -> Vec<bool> {
     let mut replaced = vec![false; calls.len()];
     for (number, retry) in calls.iter().enumerate().filter(|&(number, _)| counts[number] > 0) {
@@ -23,7 +26,7 @@ pub fn replaced(calls: &[Call], counts: &[u32]) -> Vec<bool> {
         tries.sort_by_key(|&other| {
             let call = &calls[other];
             let failed = call.reply.outcome != Outcome::Ok;
-            call.started_at + if failed { call.reply.duration_us } else { 0 }
+            call.started_at + if failed { call.reply.duration_us + BACK_OFF_US } else { 0 }
         });
         let mut missing = counts[number];
         while missing > 0

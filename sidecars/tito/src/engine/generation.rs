@@ -241,7 +241,7 @@ impl Generation {
             let place = |at: u64| at.min(output.ids.len() as u64) + offset as u64;
             let (start, end) = (place(span.start), place(span.end));
             match self.versions.last_mut() {
-                _ if start >= end => {}
+                _ if start >= end || span.version == UNNAMED_VERSION => {}
                 Some(last) if last.end == start && last.version == span.version => last.end = end,
                 _ => self.versions.push(Span { start, end, version: span.version.clone() }),
             }

@@ -176,12 +176,18 @@ impl Length {
     }
 }
 
+/// What vLLM writes in place of minus infinity.
+const CLAMPED_LOGPROB: f64 = -9999.0;
+
 impl Output {
     /// Takes ids only with a logprob each: nothing is ever padded.
     fn extend(&mut self, ids: &[u32], logprobs: &[Option<f64>]) -> Result<(), Error> {
         let given = logprobs.iter().flatten().count();
         if given != ids.len() || given != logprobs.len() {
             return Err(inexact(format!("{given} logprobs for {} token ids", ids.len())));
+        }
+        if logprobs.iter().flatten().any(|&logprob| logprob <= CLAMPED_LOGPROB) {
+            return Err(inexact("a logprob of minus infinity"));
         }
         self.ids.extend(ids);
         self.logprobs.extend(logprobs.iter().flatten());

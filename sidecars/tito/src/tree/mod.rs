@@ -116,8 +116,8 @@ impl Tree {
             if repeated.iter().map(|message| &message.whole).eq(&node.turn.messages)
                 && let Some(likeness) = self.likeness(node, echo)
             {
-                // Of two that are alike, the later is the one that the agent kept.
-                best = best.max(Some((node.echo_at, likeness, index)));
+                // Of two that are alike, the agent kept the marked retry, or else the later.
+                best = best.max(Some((node.echo_at, likeness, node.turn.retries, index)));
                 open.extend(self.children(Some(node.turn.id)));
             }
         }

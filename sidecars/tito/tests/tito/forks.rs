@@ -114,7 +114,10 @@ async fn a_marked_retry_replaces_the_try_before_it_and_no_other() {
     let request = json!({"messages": [user("go")]});
     let lost = [(Draw::says("lost"), 0), (Draw::says("lost too"), 1), (Draw::says("got"), 2)];
     let failed = [(Draw::says("kept"), 0), (Draw::new(vec![], "cut"), 0), (Draw::says("got"), 1)];
-    for (tries, trained) in [(lost, &["got$"][..]), (failed, &["got$", "kept$"])] {
+    let overtaken =
+        [(Draw::new(vec![], "cut"), 0), (Draw::says("kept"), 0), (Draw::says("got"), 1)];
+    let both = &["got$", "kept$"][..];
+    for (tries, trained) in [(lost, &["got$"][..]), (failed, both), (overtaken, both)] {
         let mut rig = Rig::new();
         for (draw, retries) in tries {
             rig.queue([draw]);
