@@ -1,6 +1,9 @@
-//! The gateway's small parsers: host, address, endpoint, config, nesting and redaction.
+//! The gateway's small parsers: host, address, endpoint, config, nesting and redaction,
+//! and the other files that a user gives it.
 
 #![no_main]
+
+mod files;
 
 use std::sync::LazyLock;
 
@@ -10,11 +13,13 @@ use rollway::{Address, Config, Endpoint, Host, Redactor, Secret, Text, redact};
 use rollway_wire::nesting;
 
 /// One starts another, one overlaps another, and one overlaps itself.
-const KEYS: [&str; 4] = ["sk-live-01", "sk-live-0123", "01-other-key", "abab1abab"];
+const KEYS: [&str; 4] = ["sk-live-01", "sk-live-0123", "01-other-key", "abab1-overlap-abab"];
 static SECRETS: LazyLock<[Secret; 4]> = LazyLock::new(|| KEYS.map(Secret::new));
 
 fuzz_target!(|input: &[u8]| {
     redaction(input);
+    files::script(input);
+    files::snapshot(input);
     let Ok(text) = str::from_utf8(input) else { return };
     host(text);
     endpoint(text);
