@@ -3,7 +3,7 @@
 //! It is all given as flags, which leave the user's own files as they are.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -11,7 +11,7 @@ use super::Access;
 
 /// The agent's command line, with any flags that it needs.
 pub(super) fn arguments(mut words: Vec<OsString>, access: &Access) -> Vec<OsString> {
-    let flags = match Path::new(&words[0]).file_name().and_then(|name| name.to_str()) {
+    let flags = match program(&words) {
         Some("claude") => claude_code(&words, access),
         Some("codex") => codex(access),
         _ => Vec::new(),
@@ -20,13 +20,50 @@ pub(super) fn arguments(mut words: Vec<OsString>, access: &Access) -> Vec<OsStri
     words
 }
 
+fn program(words: &[OsString]) -> Option<&str> {
+    Path::new(words.first()?).file_name()?.to_str()
+}
+
+/// The value of a `--settings` that the user gave: JSON, or a file's path.
+fn own_settings(words: &[OsString]) -> Option<&str> {
+    let mut words = words.iter().filter_map(|word| word.to_str());
+    let flag = words.find(|word| word.split('=').next() == Some("--settings"))?;
+    flag.split_once('=').map(|(_, value)| value).or_else(|| words.next())
+}
+
+/// Claude Code takes one `--settings`, so beside the user's own, ours cannot overrule their files.
+pub fn check_settings(words: &[OsString]) -> anyhow::Result<()> {
+    let Some(own) = own_settings(words).filter(|_| program(words) == Some("claude")) else {
+        return Ok(());
+    };
+    let usual = || Some(std::env::home_dir()?.join(".claude"));
+    let folder =
+        std::env::var_os("CLAUDE_CONFIG_DIR").map(PathBuf::from).or_else(usual).unwrap_or_default();
+    let files = [
+        own.into(),
+        folder.join("settings.json"),
+        ".claude/settings.json".into(),
+        ".claude/settings.local.json".into(),
+    ];
+    let texts = files
+        .iter()
+        .filter_map(|file| Some((file.display().to_string(), std::fs::read_to_string(file).ok()?)));
+    for (place, text) in texts.chain([("--settings".into(), own.into())]) {
+        let redirects = ["ANTHROPIC_BASE_URL", "_USE_BEDROCK", "_USE_FOUNDRY", "_USE_VERTEX"]
+            .iter()
+            .any(|name| text.contains(name));
+        anyhow::ensure!(
+            !redirects,
+            "{place} chooses Claude Code's endpoint, so its calls would miss rollway; remove that \
+             setting, or your --settings flag, which keeps rollway from overruling it"
+        );
+    }
+    Ok(())
+}
+
 /// The `env` in a user's settings file beats the environment, and would take calls past rollway.
 fn claude_code(words: &[OsString], access: &Access) -> Vec<String> {
-    if words.iter().any(|word| word.to_string_lossy().split('=').next() == Some("--settings")) {
-        tracing::warn!(
-            "claude takes one --settings, so yours replaces rollway's: if a settings file of \
-             yours sets ANTHROPIC_BASE_URL or a key, remove it, or calls will miss rollway"
-        );
+    if own_settings(words).is_some() {
         return Vec::new();
     }
     vec!["--settings".into(), claude_settings(access).to_string()]

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-pub use self::known::claude_settings;
+pub use self::known::{check_settings, claude_settings};
 use crate::os;
 use crate::secret::{self, Text};
 

@@ -97,6 +97,7 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
 impl AgentSide {
     pub async fn bind(&self) -> anyhow::Result<Listener> {
         let usual = Address::loopback(if self.agent.is_empty() { PORT_WITHOUT_AGENT } else { 0 });
+        agent::check_settings(&self.agent)?;
         let on_socket = matches!(self.listen, Some(Address(Place::Unix(_))));
         ensure!(
             !on_socket || self.agent.is_empty(),

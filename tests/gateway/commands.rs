@@ -208,3 +208,13 @@ async fn a_run_whose_session_was_taken_over_publishes_nothing() {
     assert_has(&gateway.folder.read("log"), &["taken over by another run"]);
     assert_eq!(gateway.get("/sessions/s").await["closed"], false);
 }
+
+#[tokio::test]
+async fn claude_code_is_not_started_with_settings_that_would_take_it_past_rollway() {
+    let folder = Folder::with_config(MOCK);
+    folder.write("mine.json", r#"{"env": {"ANTHROPIC_BASE_URL": "http://elsewhere.test"}}"#);
+    let args = run(&["--", "./claude", "-p", "hi", "--settings", "mine.json"]);
+    assert_has(&folder.failure(&args).await, &["mine.json", "would miss rollway"]);
+    folder.write("mine.json", "{}");
+    assert_has(&folder.failure(&args).await, &["no such program"]);
+}
