@@ -98,7 +98,7 @@ impl Chooser {
     fn decide(&self, request: &Request, place: &mut Place) -> Result<Choice, Error> {
         let Snapshot { calls, by_session, .. } = &self.snapshot;
         let followed = place.latest.and_then(|call| calls.get(call)).map(|call| call.recording);
-        let recording = followed.or_else(|| by_session.get(session_id(request)).copied());
+        let recording = by_session.get(session_id(request)).copied().or(followed);
         if self.has_reached_fork(recording, place) {
             return Ok(Choice::Live);
         }
@@ -112,7 +112,7 @@ impl Chooser {
                 Ok(Choice::Live)
             }
             Some(call) => Ok(Choice::Replay { call }),
-            None if place.has_gone_live && self.fork_after.is_some() => Ok(Choice::Live),
+            None if place.has_gone_live && !self.owes_a_turn(recording, place) => Ok(Choice::Live),
             None => Err(self.miss(request, recording, place)?),
         }
     }
@@ -123,7 +123,40 @@ impl Chooser {
             let calls = &self.snapshot.calls[self.snapshot.recordings[recording].calls.clone()];
             calls.partition_point(|call| call.number <= last)
         };
-        place.served.len() >= recording.map_or(last, before_fork)
+        // A call that failed stores no note, so a restart forgets that it was served.
+        let passed = recording.zip(place.latest).map_or(0..0, |(recording, latest)| {
+            let Range { start, end } = self.snapshot.recordings[recording].calls;
+            start..latest.min(end)
+        });
+        let forgotten =
+            passed.filter(|&call| !place.served.contains(&call) && !self.succeeded(call));
+        place.served.len() + forgotten.count() >= recording.map_or(last, before_fork)
+    }
+
+    /// Whether a conversation is still short of the fork. A side call may never come.
+    fn owes_a_turn(&self, recording: Option<usize>, place: &Place) -> bool {
+        let Some((last, recording)) = self.fork_after.zip(recording) else { return true };
+        self.near(recording, place)
+            .filter(|&call| self.snapshot.calls[call].number <= last && self.succeeded(call))
+            .any(|call| !place.served.contains(&call) && !self.opens(call))
+    }
+
+    fn succeeded(&self, call: usize) -> bool {
+        let call = &self.snapshot.calls[call];
+        call.status.is_success() && !call.was_cut
+    }
+
+    /// Whether the call continues no earlier reply.
+    fn opens(&self, call: usize) -> bool {
+        self.snapshot.shape(call).is_ok_and(|shape| shape.echo.is_none())
+    }
+
+    /// A probe that opens every recording does not tell which one a session follows.
+    fn was_misdealt(&self, own: usize, asked: &Shape, place: &Place) -> bool {
+        let deck = || self.by_task.get_or_init(|| self.decks()).get(&asked.task?);
+        asked.echo.is_none()
+            && place.served.iter().all(|&call| self.opens(call))
+            && deck().is_some_and(|deck| !deck.recordings.contains(&own))
     }
 
     /// A request that was recorded several times gets its replies in turn, and then the last again.
@@ -155,6 +188,8 @@ impl Chooser {
         place: &Place,
     ) -> Result<Option<usize>, Error> {
         let asked = Shape::of(&target_of(request), request.body());
+        let is_named = self.snapshot.by_session.contains_key(session_id(request));
+        let recording = recording.filter(|&own| is_named || !self.was_misdealt(own, &asked, place));
         let Some(recording) = recording.or_else(|| self.deal(&asked)) else { return Ok(None) };
         let (mut best, mut was_answered) = (None, false);
         for call in self.near(recording, place) {

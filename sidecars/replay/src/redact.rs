@@ -23,8 +23,8 @@ const MAX_NESTING: usize = 8;
 /// Fields of a trajectory that hold rollway's own words and times.
 const OWN_FIELDS: [&str; 8] =
     ["state", "method", "path", "outcome", "mode", "content_type", "started_at", "ended_at"];
-/// Fields of a reply that spell its text again, a token at a time.
-const TOKEN_FIELDS: [&str; 3] = ["logprobs", "token_ids", "prompt_token_ids"];
+/// Fields of a reply that spell its text or its prompt again, a token at a time.
+const TOKEN_FIELDS: [&str; 4] = ["logprobs", "token_ids", "prompt_token_ids", "prompt_logprobs"];
 
 /// A regular expression.
 #[derive(Clone, Deserialize)]
@@ -60,10 +60,15 @@ impl Redactor {
 
     /// One line of `rollway trace`.
     pub fn trajectory<'a>(&self, line: &'a str) -> Cow<'a, str> {
+        let mut prompt_was_masked = false;
         let masked = map_strings(line, |key, text| match key? {
             key if OWN_FIELDS.contains(&key) && is_own_word(key, text) => None,
-            "request" => self.body(text),
-            "response" => self.reply(text),
+            "request" => {
+                let masked = self.body(text);
+                prompt_was_masked = masked.is_some();
+                masked
+            }
+            "response" => self.reply(text, prompt_was_masked),
             "request_base64" | "response_base64" => {
                 let bytes = data_encoding::BASE64.decode(text.as_bytes()).ok()?;
                 let masked = self.plain(&String::from_utf8_lossy(&bytes))?;
@@ -91,9 +96,9 @@ impl Redactor {
         }
     }
 
-    fn reply(&self, reply: &str) -> Option<String> {
+    fn reply(&self, reply: &str, prompt_was_masked: bool) -> Option<String> {
         if is_json(reply) {
-            let masked = self.body(reply)?;
+            let masked = self.body(reply).or_else(|| prompt_was_masked.then(|| reply.into()))?;
             let Ok(mut whole) = serde_json::from_str(&masked) else { return Some(masked) };
             return Some(if drop_tokens(&mut whole) { whole.to_string() } else { masked });
         }
@@ -119,7 +124,7 @@ impl Redactor {
             };
             lines.iter().zip(events).zip(&recorded).map(spell_line).collect()
         };
-        (spell(&events) != reply).then(|| {
+        (prompt_was_masked || spell(&events) != reply).then(|| {
             events.iter_mut().flatten().for_each(|event| _ = drop_tokens(event));
             spell(&events)
         })
@@ -143,7 +148,7 @@ impl Redactor {
 
     fn text(&self, text: &str, nesting: usize) -> Option<String> {
         // String by string first, so that a greedy pattern does not eat a tool call's syntax.
-        let nested = (nesting < MAX_NESTING && is_json(text))
+        let nested = (nesting < MAX_NESTING && (is_json(text) || text.contains("\\u")))
             .then(|| map_strings(text, |_, inner| self.text(inner, nesting + 1)))
             .flatten();
         self.plain(nested.as_deref().unwrap_or(text)).or(nested)

@@ -15,6 +15,7 @@ const SAME_JOB: usize = 5;
 pub struct Shape {
     /// The method and the path.
     target: String,
+    body: u64,
     streams: bool,
     model: u64,
     tools: Option<u64>,
@@ -41,6 +42,7 @@ pub struct Likeness {
     task: bool,
     turns: bool,
     latest: bool,
+    body: bool,
 }
 
 impl Shape {
@@ -48,7 +50,7 @@ impl Shape {
         let api = target.strip_prefix("POST ").and_then(Api::of_path);
         let conversation = api.and_then(|api| Decoder::default().decode(api, body).ok());
         let shape = conversation.as_ref().map(Self::of_conversation).unwrap_or_default();
-        Self { target: target.into(), ..shape }
+        Self { target: target.into(), body: xxh3_64(body), ..shape }
     }
 
     fn of_conversation(conversation: &Conversation) -> Self {
@@ -72,6 +74,7 @@ impl Shape {
         let names = conversation.tools.iter().map(|tool| hash(&tool.name));
         Self {
             target: String::new(),
+            body: 0,
             streams: conversation.stream,
             model: conversation.model.as_ref().map_or(0, hash),
             tools: names.reduce(u64::wrapping_add),
@@ -105,6 +108,7 @@ impl Shape {
             task,
             turns: self.turns == other.turns,
             latest: self.latest == other.latest,
+            body: self.body == other.body,
         }
     }
 }

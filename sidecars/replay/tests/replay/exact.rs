@@ -115,3 +115,22 @@ proptest! {
         }
     }
 }
+
+#[tokio::test]
+async fn a_side_call_that_went_live_does_not_take_a_miss_before_the_fork_live() {
+    let [first, second, title] =
+        [&["go"][..], &["go", "1", "on"], &["title"]].map(|turns| chat("", turns));
+    let replay = Replay::of(
+        &[call(first, "1"), call(second, "2"), call(&title, "3")],
+        json!({"fork_after": 2}),
+    );
+    assert_eq!(replay.ask(title).await, "live");
+    assert_has(&replay.ask(chat("", &["changed"])).await, &["replay_miss"]);
+}
+
+#[tokio::test]
+async fn a_named_session_keeps_to_its_recording_after_borrowing_a_call() {
+    let a = line("A", &[call("1", "only A"), call("2", "A")]);
+    let replay = Replay::open(a + &line("B", &[call("2", "B")]), json!({})).unwrap();
+    assert_eq!([replay.ask_as("B", "1").await, replay.ask_as("B", "2").await], ["only A", "B"]);
+}

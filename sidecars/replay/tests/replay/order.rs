@@ -98,3 +98,19 @@ async fn among_several_recordings_a_session_gets_the_one_with_its_id_or_its_task
     let named = Replay::open(&snapshot, json!({"match": "order", "session": "c"})).unwrap();
     assert_eq!(named.ask(chat("", &["Other"])).await, "c");
 }
+
+#[tokio::test]
+async fn a_probe_that_opens_every_recording_does_not_choose_among_them() {
+    let probe = chat("Probe", &["quota"]);
+    let recording = |task| line(task, &[call(&probe, "fine"), call(chat("Work", &[task]), task)]);
+    let replay = Replay::open(recording("A") + &recording("B"), json!({"match": "order"})).unwrap();
+    assert_eq!([replay.ask(&probe).await, replay.ask(chat("Work", &["B"])).await], ["fine", "B"]);
+}
+
+#[tokio::test]
+async fn of_calls_that_are_otherwise_alike_the_identical_one_answers() {
+    let judge = |number| chat(&format!("Answer {number}"), &["Judge"]);
+    let replay =
+        Replay::of(&[call(judge(1), "one"), call(judge(2), "two")], json!({"match": "order"}));
+    assert_eq!([replay.ask(judge(2)).await, replay.ask(judge(1)).await], ["two", "one"]);
+}

@@ -64,3 +64,14 @@ fn only_text_changes() {
     assert_eq!(masked("nothing", line), line);
     assert!("a*".parse::<Pattern>().is_err() && "(".parse::<Pattern>().is_err());
 }
+
+#[test]
+fn a_masked_prompt_survives_neither_as_tokens_nor_behind_escapes() {
+    let request = chat("", &[r#"result: {"name": "Jos\u00e9 Ruiz"}"#]);
+    let reply = json!({"choices": [], "prompt_token_ids": [4242], "prompt_logprobs": ["Ru", "iz"]});
+    let line = masked("José Ruiz", &line("a", &[call(request, &reply.to_string())]));
+    assert!(
+        line.contains("[redacted]") && !line.contains("Ru") && !line.contains("4242"),
+        "{line}"
+    );
+}
