@@ -5,10 +5,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tonic::Status;
 
+use super::large::SMALL_MESSAGE;
 use super::proto::agent_report::Event;
 use super::proto::attachment_server::{Attachment, AttachmentServer};
 use super::proto::{AgentReport, Reported};
-use super::server::{MAX_MESSAGE, named, with_services};
+use super::server::{named, with_services};
 use crate::net::Door;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -29,7 +30,9 @@ impl Attached {
     pub async fn door(&self, forward: Door) -> Door {
         let grpc = with_services(
             forward,
-            vec![named(AttachmentServer::new(self.clone()).max_decoding_message_size(MAX_MESSAGE))],
+            vec![named(
+                AttachmentServer::new(self.clone()).max_decoding_message_size(SMALL_MESSAGE),
+            )],
         )
         .await;
         let attached = self.clone();

@@ -5,6 +5,8 @@ mod attachment;
 mod client;
 mod dial;
 mod frames;
+#[cfg(feature = "gateway")]
+mod large;
 mod local;
 #[cfg(feature = "gateway")]
 mod server;

@@ -10,13 +10,12 @@ use tonic::{Status, Streaming};
 use tower::{Service, ServiceExt};
 
 use super::frames;
+use super::large::{self, MAX_MESSAGE, SMALL_MESSAGE};
 use super::proto::tunnel_server::{Tunnel, TunnelServer};
 use super::proto::{RequestFrame, RequestOpen, ResponseFrame, ResponseOpen};
 use crate::net::{Door, boxed, reply_cut, request_cut};
 
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("tunnel_descriptors");
-/// A message is held whole before its key is read, on each of a connection's many streams.
-pub(super) const MAX_MESSAGE: usize = 128 << 10;
 const OPEN_WITHIN: Duration = Duration::from_secs(30);
 
 /// A door that takes gRPC (the tunnel, health and reflection) as well as what `door` takes.
@@ -37,9 +36,9 @@ pub(super) async fn with_services(door: Door, mut services: Vec<(&'static str, D
     let v1alpha = reflection().build_v1alpha().expect("the descriptors are built in");
     services.extend([
         named(tunnel),
-        named(health.max_decoding_message_size(MAX_MESSAGE)),
-        named(v1.max_decoding_message_size(MAX_MESSAGE)),
-        named(v1alpha.max_decoding_message_size(MAX_MESSAGE)),
+        named(health.max_decoding_message_size(SMALL_MESSAGE)),
+        named(v1.max_decoding_message_size(SMALL_MESSAGE)),
+        named(v1alpha.max_decoding_message_size(SMALL_MESSAGE)),
     ]);
     Door::from_fn(move |request| {
         let kind = request.headers().get(header::CONTENT_TYPE);
@@ -61,7 +60,7 @@ where
     S::Future: Send,
 {
     let door = Door::from_fn(move |request| {
-        let answered = service.clone().oneshot(request);
+        let answered = service.clone().oneshot(request.map(large::bounded));
         async move {
             let Ok(response) = answered.await;
             Ok::<Response, Error>(response.map(|body| boxed(body, reply_cut)))

@@ -17,7 +17,9 @@ OPEN = {
     "path": "/v1/chat/completions",
     "headers": [{"name": "content-type", "value": "application/json"}],
 }
-BODY = b'{"model": "m", "stream": true, "messages": [{"role": "user", "content": "Hello"}]}'
+# A client may send far larger chunks than a tunnel does.
+MESSAGES = [{"role": "user", "content": "Hello " * 200_000}]
+BODY = json.dumps({"model": "m", "stream": True, "messages": MESSAGES}).encode()
 PIECES = [BODY[:20], BODY[20:]]
 
 
