@@ -32,6 +32,8 @@ use serde_json::json;
 pub use self::config::{Config, History, LogprobKind};
 use self::engine::ContextLength;
 pub use self::engine::Engine;
+#[cfg(fuzzing)]
+pub use self::engine::read_events;
 pub use self::family::Family;
 pub use self::hub::Hub;
 use self::model::Model;

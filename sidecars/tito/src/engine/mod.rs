@@ -213,3 +213,12 @@ fn rename(fields: &mut Fields, from: &str, to: &str) {
         fields.insert(to.into(), value);
     }
 }
+
+/// For the fuzzer: how many ids and logprobs each streaming engine's reader takes from the events.
+#[cfg(fuzzing)]
+pub fn read_events(events: &[&[u8]]) -> [(usize, usize); 2] {
+    let (mut vllm, mut sglang) = (Output::default(), Output::default());
+    let _ = events.iter().try_for_each(|event| vllm::read(event, b"[1,2]", &mut vllm));
+    let _ = events.iter().try_for_each(|event| sglang::read(event, 2, &mut sglang));
+    [vllm, sglang].map(|output| (output.ids.len(), output.logprobs.len()))
+}
