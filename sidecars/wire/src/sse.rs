@@ -64,7 +64,7 @@ pub struct Event<'a> {
 
 /// The events of a batch from a [`Framer`], or of a whole stream.
 pub fn events(batch: &[u8]) -> impl Iterator<Item = Event<'_>> {
-    let mut rest = batch.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(batch);
+    let mut rest = batch;
     std::iter::from_fn(move || {
         let (mut name, mut data) = (&b""[..], None::<Cow<[u8]>>);
         while !rest.is_empty() {
@@ -88,7 +88,8 @@ fn take_line<'a>(rest: &mut &'a [u8]) -> &'a [u8] {
     let end = memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
     let (line, after) = rest.split_at(end);
     *rest = after.strip_prefix(b"\r\n").or(after.get(1..)).unwrap_or_default();
-    line
+    // On any line, since a batch cannot tell whether it starts the stream.
+    line.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(line)
 }
 
 fn field(line: &[u8]) -> (&[u8], &[u8]) {

@@ -191,3 +191,11 @@ fn a_form_feed_is_not_white_space_in_a_request() {
         assert_eq!(read.is_ok(), valid, "{body:?}");
     }
 }
+
+#[test]
+fn a_byte_order_mark_reads_the_same_wherever_a_batch_starts() {
+    let [first, second] = ["\u{feff}data: 1\n\n", "\u{feff}data: 2\n\n"].map(str::as_bytes);
+    let whole = [first, second].concat();
+    assert_eq!(sse::events(&whole).count(), 2);
+    assert!(sse::events(&whole).eq(sse::events(first).chain(sse::events(second))));
+}
