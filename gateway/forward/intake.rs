@@ -37,8 +37,14 @@ pub(super) async fn read(
         return Err(Error::too_large());
     }
     admission.hold(length.unwrap_or(0))?;
+    let (started, live) = (Instant::now(), admission.live.clone());
+    let _decoder = match head.headers.contains_key(header::CONTENT_ENCODING) {
+        true => Some(
+            timeout_at(started + WHOLE, live.decoders.acquire()).await.map_err(|_| too_slow())?,
+        ),
+        false => None,
+    };
     let mut body = encoding::decode(&mut head.headers, body, request_cut)?;
-    let started = Instant::now();
     // Of unknown length, a large body is kept in blocks: growing one buffer would take far more.
     let (mut blocks, mut whole, mut total) = (Vec::new(), Vec::new(), 0);
     loop {

@@ -9,9 +9,11 @@ use http::StatusCode;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rollway_rollout::{Counts, LogWriter, Session};
 use rollway_wire::{Error, Fields, Memory, body};
+use tokio::sync::Semaphore;
 
 /// Far above an agent's sub-agents and parallel calls.
 const MAX_CALLS_IN_FLIGHT: usize = 256;
+const MAX_DECODERS: usize = 4;
 /// The request bytes that one session may have in memory.
 const MAX_HELD_BYTES: usize = body::MAX_BYTES * 3 / 2;
 
@@ -36,6 +38,8 @@ pub struct Live {
     revoked: AtomicBool,
     last_used: Mutex<Instant>,
     memory: Memory,
+    /// Turns at decoding a compressed request, since each decoder may take a window of 8 MiB.
+    pub decoders: Semaphore,
 }
 
 pub fn session_ended() -> Error {
@@ -54,6 +58,7 @@ impl Live {
             held_bytes: 0.into(),
             last_used: Instant::now().into(),
             memory: Memory::default(),
+            decoders: Semaphore::new(MAX_DECODERS),
         })
     }
 
