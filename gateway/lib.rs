@@ -14,6 +14,8 @@ mod tunnel;
 mod wait;
 
 #[cfg(feature = "gateway")]
+mod background;
+#[cfg(feature = "gateway")]
 mod config;
 #[cfg(feature = "gateway")]
 mod control;

@@ -1,29 +1,29 @@
 //! `/trace`: trajectories for the trainer, streamed, and its acknowledgement of them.
 
-use std::io::{self, BufWriter, Write};
+mod answer;
+
 use std::time::Duration;
 
 use axum::Json;
 use axum::response::Response;
-use bytes::Bytes;
-use http::{HeaderMap, header};
-use rollway_rollout::{self as rollout, Cursor, DEFAULT_QUEUE, Page, Store, Trajectory, View};
+use http::{HeaderMap, StatusCode};
+use rollway_rollout::{
+    self as rollout, Cursor, DEFAULT_QUEUE, Page, Pick, Store, Trajectory, View,
+};
+use rollway_wire::Error;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
+use self::answer::Gathered;
+pub use self::answer::{JSON_LINES, NEXT_CURSOR};
 use super::extract::{Name, Query, page_size};
 use super::{Answer, Control, State, bad_request};
+use crate::background;
 use crate::sessions::store_error;
 
-/// Asked for in `Accept`, it gives a trajectory a line, and the cursor in [`NEXT_CURSOR`] alone.
-pub const JSON_LINES: &str = "application/x-ndjson";
-pub const NEXT_CURSOR: &str = "x-rollway-next";
-const JSON: &str = "application/json";
-
-/// A page ends early once it holds this much of the logs, so that it fits in memory.
-const MAX_PAGE_BYTES: u64 = 32 << 20;
+/// A page ends early once its trajectories are this large, so that it fits in memory.
+const MAX_PAGE_BYTES: usize = 32 << 20;
 const MAX_WAIT_S: f64 = 3600.0;
 /// Other processes publish to the same store, and cannot wake a long poll.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
@@ -38,6 +38,10 @@ pub struct Pull {
     limit: Option<usize>,
     #[serde(default)]
     wait: f64,
+    group: Option<String>,
+    state: Option<rollout::State>,
+    min_reward: Option<f64>,
+    max_reward: Option<f64>,
 }
 
 /// A cursor names its queue. One that is asked for too must be the same.
@@ -57,54 +61,35 @@ pub async fn page(
     headers: HeaderMap,
     Query(pull): Query<Pull>,
 ) -> Answer<Response> {
-    let Pull { queue, view, after, limit, wait } = pull;
-    let after = match after {
+    let Pull { queue, view, after, limit, wait, group, state, min_reward, max_reward } = pull;
+    let mut after = match after {
         Some(cursor) => cursor_in(&cursor, queue.as_deref())?,
         None => control.sessions.store.start_of(queue.as_deref().unwrap_or(DEFAULT_QUEUE)),
     };
     let wait = Duration::try_from_secs_f64(wait.clamp(f64::MIN, MAX_WAIT_S))
         .map_err(|_| bad_request("`wait` is a number of seconds from 0 up"))?;
-    let page = wait_for_page(&control, after, page_size(limit, 100, 10_000)?, wait).await?;
-    let (trajectories, next) =
-        control.sessions.blocking(|sessions| load(&sessions.store, page)).await?;
-
-    let as_lines = headers.get(header::ACCEPT).is_some_and(|accept| accept == JSON_LINES);
-    let cursor = next.to_string();
-    let mut response = streamed(if as_lines { JSON_LINES } else { JSON }, move |out| {
-        if as_lines {
-            return trajectories
-                .into_iter()
-                .try_for_each(|trajectory| write_line(&trajectory, view, out));
-        }
-        out.write_all(br#"{"trajectories":["#)?;
-        for (nth, trajectory) in trajectories.into_iter().enumerate() {
-            out.write_all(if nth > 0 { b"," } else { b"" })?;
-            trajectory.write_json(view, &mut *out)?;
-        }
-        writeln!(out, r#"],"next":"{next}"}}"#)
-    });
-    response.headers_mut().insert(NEXT_CURSOR, cursor.parse().expect("a cursor is ASCII"));
-    Ok(response)
-}
-
-async fn wait_for_page(
-    control: &Control,
-    after: Cursor,
-    limit: usize,
-    wait: Duration,
-) -> Answer<Page> {
-    let deadline = Instant::now() + wait;
+    let (deadline, limit) = (Instant::now() + wait, page_size(limit, 100, 10_000)?);
+    let pick = Pick { group, state, min_reward, max_reward };
     loop {
         let published = control.sessions.published.notified();
-        let after = after.clone();
-        let page = control
-            .sessions
-            .blocking(move |sessions| sessions.store.ended_after(&after, limit))
-            .await?;
+        let (pick, mut answer) = (pick.clone(), Gathered::accepted_by(&headers));
+        let (answer, count, next) = in_background(&control, move |store| {
+            loop {
+                let page = store.ended_after(&after, &pick, limit)?;
+                let (count, next) = gather(store, &page, view, &mut answer)?;
+                // A page whose sessions were all deleted just now is not the end of the queue.
+                if count > 0 || page.sessions.is_empty() {
+                    return Ok((answer, count, next));
+                }
+                after = next;
+            }
+        })
+        .await?;
         let left = deadline.saturating_duration_since(Instant::now());
-        if !page.sessions.is_empty() || left.is_zero() || control.draining.is_cancelled() {
-            return Ok(page);
+        if count > 0 || left.is_zero() || control.draining.is_cancelled() {
+            return Ok(answer.respond(view, Some(next)));
         }
+        after = next;
         tokio::select! {
             () = published => {}
             () = sleep(left.min(LOOK_AGAIN)) => {}
@@ -112,24 +97,43 @@ async fn wait_for_page(
     }
 }
 
-/// Reads the logs before the first byte of the answer, so that a damaged one is a clear error.
-fn load(store: &Store, mut page: Page) -> Result<(Vec<Trajectory>, Cursor), rollout::Error> {
-    let (mut trajectories, mut bytes, mut taken) = (Vec::new(), 0, 0);
-    for session in &page.sessions {
-        bytes += session.stored_bytes().unwrap_or(0);
-        if taken > 0 && bytes > MAX_PAGE_BYTES {
-            break;
-        }
-        match store.calls(session) {
-            Ok(calls) => trajectories.push(Trajectory { session: session.clone(), calls }),
+/// Gives how many trajectories it added, and the cursor after them. One that cannot be read ends
+/// the page, so that it is a clear error at the start of the next.
+fn gather(
+    store: &Store,
+    page: &Page,
+    view: View,
+    answer: &mut Gathered,
+) -> Result<(usize, Cursor), rollout::Error> {
+    let (mut count, mut bytes) = (0, 0);
+    for (nth, session) in page.sessions.iter().enumerate() {
+        let added = Trajectory::read(store, session, view).and_then(|trajectory| {
+            bytes += trajectory.size();
+            answer.push(trajectory, view)
+        });
+        match added {
+            Ok(()) => count += 1,
             Err(rollout::Error::NotFound(_)) => {}
-            Err(error) if taken == 0 => return Err(error),
-            Err(_) => break,
+            Err(error) if count == 0 => return Err(error),
+            Err(_) => return Ok((count, page.after(nth))),
         }
-        taken += 1;
+        if bytes >= MAX_PAGE_BYTES {
+            return Ok((count, page.after(nth + 1)));
+        }
     }
-    page.sessions.truncate(taken);
-    Ok((trajectories, page.next()))
+    Ok((count, page.next.clone()))
+}
+
+async fn in_background<T: Send + 'static>(
+    control: &Control,
+    work: impl FnOnce(&Store) -> Result<T, rollout::Error> + Send + 'static,
+) -> Result<T, Error> {
+    let sessions = control.sessions.clone();
+    let done = background::compute(move || work(&sessions.store)).await;
+    done.map_err(|panic| {
+        Error::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", panic.to_string())
+    })?
+    .map_err(store_error)
 }
 
 #[derive(Deserialize)]
@@ -141,15 +145,17 @@ pub struct Look {
 
 pub async fn one(
     control: State,
+    headers: HeaderMap,
     Name(id): Name,
     Query(Look { view }): Query<Look>,
 ) -> Answer<Response> {
-    let trajectory = control.sessions.blocking(move |sessions| {
-        let session = sessions.store.get(&id)?;
-        Ok(Trajectory { calls: sessions.store.calls(&session)?, session })
+    let session = control.sessions.blocking(move |sessions| sessions.store.get(&id)).await?;
+    let mut answer = Gathered::accepted_by(&headers);
+    let answer = in_background(&control, move |store| {
+        answer.push(Trajectory::read(store, &session, view)?, view)?;
+        Ok(answer)
     });
-    let trajectory = trajectory.await?;
-    Ok(streamed(JSON, move |out| write_line(&trajectory, view, out)))
+    Ok(answer.await?.respond(view, None))
 }
 
 #[derive(Deserialize)]
@@ -157,54 +163,17 @@ pub async fn one(
 pub struct Acknowledgement {
     through: String,
     queue: Option<String>,
+    /// Takes a cursor that was read with a filter, and deletes what that skipped too.
+    #[serde(default)]
+    discard_skipped: bool,
 }
 
 pub async fn acknowledge(control: State, Query(asked): Query<Acknowledgement>) -> Answer {
-    let through = cursor_in(&asked.through, asked.queue.as_deref())?;
+    let mut through = cursor_in(&asked.through, asked.queue.as_deref())?;
+    if asked.discard_skipped {
+        through = through.forgetting_skipped();
+    }
     let deleted =
         control.sessions.blocking(move |sessions| sessions.store.acknowledge(&through)).await?;
     Ok(Json(json!({"deleted": deleted})))
-}
-
-fn write_line(trajectory: &Trajectory, view: View, out: &mut BufWriter<Chunks>) -> io::Result<()> {
-    trajectory.write_json(view, &mut *out)?;
-    out.write_all(b"\n")
-}
-
-struct Chunks(mpsc::Sender<io::Result<Bytes>>);
-
-impl Write for Chunks {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes)));
-        sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-/// A body that `write` makes on another thread, as fast as it is read. If that fails, it breaks off.
-fn streamed(
-    content_type: &'static str,
-    write: impl FnOnce(&mut BufWriter<Chunks>) -> io::Result<()> + Send + 'static,
-) -> Response {
-    let (sender, mut chunks) = mpsc::channel(2);
-    let failures = sender.clone();
-    let writing = tokio::task::spawn_blocking(move || {
-        let mut out = BufWriter::with_capacity(128 << 10, Chunks(sender));
-        write(&mut out).and_then(|()| out.flush())
-    });
-    tokio::spawn(async move {
-        if let Err(error) = writing.await.unwrap_or_else(|panic| Err(panic.into()))
-            && !failures.is_closed()
-        {
-            tracing::error!("cannot write a trajectory: {error}");
-            let _ = failures.send(Err(error)).await;
-        }
-    });
-    let body = axum::body::Body::from_stream(futures_util::stream::poll_fn(move |cx| {
-        chunks.poll_recv(cx)
-    }));
-    axum::response::IntoResponse::into_response(([(header::CONTENT_TYPE, content_type)], body))
 }

@@ -1,6 +1,7 @@
 //! One recorded call, as the views read it.
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use rollway_wire::{Attempt, Mode, Note};
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +56,10 @@ pub struct Reply {
 }
 
 impl Call {
+    pub fn start_time(&self) -> Option<Timestamp> {
+        Timestamp::from_microsecond(self.started_at.try_into().ok()?).ok()
+    }
+
     pub fn path_without_query(&self) -> &str {
         self.path.split_once('?').map_or(&self.path, |(path, _)| path)
     }

@@ -25,6 +25,11 @@ pub enum Error {
          remove the session with `rollway session delete`"
     )]
     Damaged { id: String, path: PathBuf, offset: u64 },
+    #[error(
+        "session {id:?} cannot be given in the {view} view: {problem}; read it in another view, or \
+         remove it with `rollway session delete`"
+    )]
+    Unviewable { id: String, view: crate::View, problem: String },
     #[error("{path}: {cause}; check the data folder's free space and permissions")]
     Io { path: PathBuf, cause: io::Error },
     #[error("the store's index failed: {0}; check the data folder's free space and permissions")]

@@ -188,13 +188,16 @@ fn an_acknowledgement_frees_its_own_queue_up_to_the_cursor() {
         let (session, mut log) = new_session(&store, key, queue);
         finish(&store, &session, &mut log)
     });
-    let cursor = store.ended_after(&store.start_of("mine"), 1).unwrap().next();
+    let cursor = store.ended_after(&store.start_of("mine"), &Default::default(), 1).unwrap().next;
     assert_eq!(store.acknowledge(&cursor.to_string().parse().unwrap()).unwrap(), 1);
     assert_eq!(
         sessions.each_ref().map(|s| log_path(folder.path(), s).exists()),
         [true, false, true]
     );
-    assert_eq!(store.ended_after(&cursor, 9).unwrap().sessions[0].id, sessions[2].id);
+    assert_eq!(
+        store.ended_after(&cursor, &Default::default(), 9).unwrap().sessions[0].id,
+        sessions[2].id
+    );
 
     let elsewhere = tempfile::tempdir().unwrap();
     let refused = Store::open(elsewhere.path()).unwrap().acknowledge(&cursor).unwrap_err();

@@ -4,6 +4,7 @@
 //! here blocks, and a change to the index is on disk when it returns.
 
 mod index;
+mod notes;
 mod queue;
 mod reader;
 mod record;
@@ -21,7 +22,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 use serde::Deserialize;
 
-pub use self::queue::Page;
+pub use self::queue::{Page, Pick};
 use self::reader::Damage;
 use self::syncer::{Synced, Syncer};
 pub use self::writer::{CallNumber, Draft, LogWriter};
@@ -35,6 +36,8 @@ pub struct Store {
     /// Two connections, so that a look-up never waits for a write to reach the disk.
     reads: Mutex<Connection>,
     writes: Mutex<Connection>,
+    /// For trainers and exports, which may read long and at low priority.
+    pulls: Mutex<Connection>,
     syncer: Arc<Syncer>,
 }
 
@@ -66,6 +69,7 @@ impl Store {
             logs,
             reads: index::connect(&folder.join(INDEX_FILE))?.into(),
             writes: writes.into(),
+            pulls: index::connect(&folder.join(INDEX_FILE))?.into(),
             syncer: Syncer::start().map_err(Error::at(folder))?.into(),
         })
     }
@@ -220,6 +224,19 @@ impl Store {
 
     /// A session's ended calls, in the order they ended.
     pub fn calls(&self, session: &Session) -> Result<Vec<Call>, Error> {
+        self.read_log(session, reader::calls)
+    }
+
+    /// The same calls with only their ids, outcomes and notes.
+    pub(crate) fn calls_without_bodies(&self, session: &Session) -> Result<Vec<Call>, Error> {
+        self.read_log(session, notes::calls)
+    }
+
+    fn read_log(
+        &self,
+        session: &Session,
+        read: fn(bytes::Bytes, Option<u64>) -> Result<Vec<Call>, Damage>,
+    ) -> Result<Vec<Call>, Error> {
         let path = self.log_path(session.number());
         let log = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -229,7 +246,7 @@ impl Store {
             }
             read => read.map_err(Error::at(&path))?,
         };
-        reader::calls(log.into(), session.stored_bytes()).map_err(|Damage(offset)| Error::Damaged {
+        read(log.into(), session.stored_bytes()).map_err(|Damage(offset)| Error::Damaged {
             id: session.id.clone(),
             path,
             offset,

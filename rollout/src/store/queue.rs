@@ -3,37 +3,90 @@
 use rusqlite::{Params, params};
 
 use super::{Store, index, remove};
-use crate::{ALL_QUEUES, Cursor, Error, Session};
+use crate::{ALL_QUEUES, Cursor, Error, Session, State};
 
 /// Ended sessions in the order they ended.
 pub struct Page {
     pub sessions: Vec<Session>,
-    start: Cursor,
+    /// After the last of them, and after whatever a filter skipped behind it.
+    pub next: Cursor,
 }
 
 impl Page {
-    /// The cursor after the last session of the page.
-    pub fn next(&self) -> Cursor {
-        let last = self.sessions.last().and_then(|session| session.place.position);
-        Cursor { position: last.unwrap_or(self.start.position), ..self.start.clone() }
+    /// The cursor after the first `count` sessions, of which there is at least one.
+    pub fn after(&self, count: usize) -> Cursor {
+        let cut = self.sessions[count - 1].place.position.filter(|_| count < self.sessions.len());
+        Cursor { position: cut.unwrap_or(self.next.position), ..self.next.clone() }
+    }
+}
+
+/// Which ended sessions to read. A bound on the reward leaves out those that have none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pick {
+    pub group: Option<String>,
+    pub state: Option<State>,
+    pub min_reward: Option<f64>,
+    pub max_reward: Option<f64>,
+}
+
+impl Pick {
+    fn check(&self) -> Result<(), Error> {
+        let problem = match (self.min_reward, self.max_reward) {
+            (min, max) if min.into_iter().chain(max).any(f64::is_nan) => {
+                "a bound on the reward must be a number"
+            }
+            (Some(min), Some(max)) if min > max => "the least reward is above the greatest",
+            _ if self.state == Some(State::Open) => {
+                "only ended sessions are in a queue; ask for the state finished, aborted or expired"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Invalid(problem.into()))
+    }
+
+    fn takes(&self, session: &Session) -> bool {
+        let reward = session.reward;
+        (self.group.is_none() || self.group == session.group)
+            && self.state.is_none_or(|state| state == session.state)
+            && self.min_reward.is_none_or(|min| reward.is_some_and(|reward| reward >= min))
+            && self.max_reward.is_none_or(|max| reward.is_some_and(|reward| reward <= max))
     }
 }
 
 impl Store {
     /// The cursor before everything in `queue`.
     pub fn start_of(&self, queue: &str) -> Cursor {
-        Cursor { store: self.id.clone(), position: 0, queue: queue.into() }
+        Cursor { store: self.id.clone(), position: 0, queue: queue.into(), filtered: false }
     }
 
-    pub fn ended_after(&self, cursor: &Cursor, limit: usize) -> Result<Page, Error> {
+    /// The page is short only at the end of the queue, however much `pick` skips.
+    pub fn ended_after(&self, cursor: &Cursor, pick: &Pick, limit: usize) -> Result<Page, Error> {
+        const LEAST_STEP: usize = 256;
         self.check_own(cursor)?;
+        pick.check()?;
         let clause = match cursor.queue() {
             ALL_QUEUES => "position > ?2 ORDER BY position LIMIT ?3",
             _ => "queue = ?1 AND position > ?2 ORDER BY position LIMIT ?3",
         };
-        let values = params![cursor.queue, cursor.position, limit];
-        let sessions = index::select(&self.reads.lock(), clause, values)?;
-        Ok(Page { sessions, start: cursor.clone() })
+        let filters = *pick != Pick::default();
+        let step = if filters { limit.max(LEAST_STEP) } else { limit };
+        let next = Cursor { filtered: cursor.filtered || filters, ..cursor.clone() };
+        let mut page = Page { sessions: Vec::new(), next };
+        loop {
+            let values = params![cursor.queue, page.next.position, step];
+            let found = index::select(&self.pulls.lock(), clause, values)?;
+            let is_last = found.len() < step;
+            for session in found {
+                page.next.position = session.place.position.unwrap_or(page.next.position);
+                page.sessions.extend(Some(session).filter(|session| pick.takes(session)));
+                if page.sessions.len() == limit {
+                    return Ok(page);
+                }
+            }
+            if is_last {
+                return Ok(page);
+            }
+        }
     }
 
     /// Deletes the sessions of the cursor's queue up to it, and says how many they were.
@@ -41,6 +94,11 @@ impl Store {
         self.check_own(through)?;
         if through.queue == ALL_QUEUES {
             let message = "this cursor spans all queues; acknowledge with the cursor of one queue";
+            return Err(Error::Invalid(message.into()));
+        }
+        if through.filtered {
+            let message = "this cursor was read with a filter, so acknowledging it would also delete \
+                what the filter skipped; add `discard_skipped=true` if that is meant";
             return Err(Error::Invalid(message.into()));
         }
         self.delete_where("queue = ?1 AND position <= ?2", params![through.queue, through.position])
@@ -73,7 +131,7 @@ impl Store {
 
     fn check_own(&self, cursor: &Cursor) -> Result<(), Error> {
         let sql = "SELECT value FROM settings WHERE name = 'position'";
-        let last: u64 = self.reads.lock().prepare_cached(sql)?.query_row([], |row| row.get(0))?;
+        let last: u64 = self.pulls.lock().prepare_cached(sql)?.query_row([], |row| row.get(0))?;
         if cursor.store == self.id && cursor.position <= last {
             return Ok(());
         }

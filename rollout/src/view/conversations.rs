@@ -8,32 +8,38 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use rollway_wire::Api;
-use rollway_wire::form::{self, Decoder, Json, Message, Role, Tool};
-use serde::Serialize;
+use rollway_wire::form::{self, Decoder, Message, Role, Text, Tool, Usage};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::{Call, Outcome};
 
-#[derive(Serialize)]
-struct Branch {
-    messages: Json,
-    tools: Json,
+#[derive(Serialize, Deserialize)]
+pub struct Branch {
+    pub messages: Vec<Box<RawValue>>,
+    pub tools: Vec<Box<RawValue>>,
 }
 
-pub fn conversations(calls: &[Call]) -> impl Serialize + use<> {
-    let mut tree = Tree::default();
-    let mut decoder = Decoder::default();
-    for call in calls {
-        tree.add(call, &mut decoder);
+impl Branch {
+    pub fn size(&self) -> usize {
+        self.messages.iter().chain(&self.tools).map(|json| json.get().len()).sum()
     }
-    tree.branches()
+}
+
+/// A call that the conversations leave out, in whole or in part. The `calls` view has it.
+#[derive(Serialize, Deserialize)]
+pub struct Unread {
+    pub request_id: String,
+    pub problem: String,
 }
 
 /// A place in [`Tree::nodes`]. None is the root.
 type Place = Option<usize>;
 
 #[derive(Default)]
-struct Tree {
-    nodes: Vec<Node>,
+pub struct Tree<'a> {
+    pub nodes: Vec<Node<'a>>,
+    pub unread: Vec<Unread>,
     children: HashMap<(Place, Key), usize>,
     /// The child that the last call took, and the message that led there. The next call most
     /// likely has the very same message, which then need not be read.
@@ -42,13 +48,21 @@ struct Tree {
     responses: HashMap<String, (usize, usize)>,
 }
 
-struct Node {
+pub struct Node<'a> {
     parent: Place,
-    message: Arc<Message>,
+    pub message: Arc<Message>,
     /// Those of the last call that ended here.
-    tools: Vec<Arc<Tool>>,
-    is_reply: bool,
+    pub tools: Vec<Arc<Tool>>,
+    /// Only a reply has one.
+    pub origin: Option<Origin<'a>>,
     has_children: bool,
+}
+
+/// The call that gave a reply: the last, of those that gave it before it was continued.
+pub struct Origin<'a> {
+    pub call: &'a Call,
+    pub model: Option<Text>,
+    pub usage: Usage,
 }
 
 /// The ways to recognise a message, each as a hash.
@@ -62,29 +76,55 @@ enum Key {
     Repeat(u64),
 }
 
-impl Tree {
-    fn add(&mut self, call: &Call, decoder: &mut Decoder) -> Option<()> {
-        let api = Api::of_path(call.path_without_query())?;
-        let mut request = decoder.decode(api, &call.request.to_bytes()).ok()?;
+impl<'a> Tree<'a> {
+    pub fn of(calls: &'a [Call]) -> Self {
+        let (mut tree, mut decoder) = (Self::default(), Decoder::default());
+        for call in calls {
+            let Some(api) = Api::of_path(call.path_without_query()) else { continue };
+            if let Some(problem) = tree.add(api, call, &mut decoder) {
+                tree.unread.push(Unread { request_id: call.request_id.clone(), problem });
+            }
+        }
+        tree
+    }
+
+    /// Adds what can be read of the call, and says what cannot.
+    fn add(&mut self, api: Api, call: &'a Call, decoder: &mut Decoder) -> Option<String> {
+        let mut request = match decoder.decode(api, &call.request.to_bytes()) {
+            Ok(request) => request,
+            Err(error) => return Some(format!("its request cannot be read: {error}")),
+        };
+        let lost = &request.losses.refused;
+        let mut problem =
+            (!lost.is_empty()).then(|| format!("its request is shown without {}", lost.join(", ")));
         let reply_of = |id: &str| Some(&self.nodes[self.responses.get(id)?.0].message);
         form::resolve_references(&mut request.messages, reply_of);
         let instructions = request.instructions;
-        let previous =
-            request.previous_response_id.and_then(|id| self.responses.get(&*id.to_str()));
-        if let Some(&(reply, its_instructions)) = previous {
-            let history = self.path(reply).into_iter().skip(its_instructions);
-            request.messages.splice(instructions..instructions, history);
+        match request.previous_response_id.map(|id| self.responses.get(&*id.to_str())) {
+            Some(Some(&(reply, its_instructions))) => {
+                let history = self.path(reply).into_iter().skip(its_instructions);
+                request.messages.splice(instructions..instructions, history);
+            }
+            Some(None) => problem = Some("the response that it continues is not known".into()),
+            None => {}
         }
         let mut at = request.messages.iter().fold(None, |at, message| Some(self.step(at, message)));
-        if call.reply.outcome == Outcome::Ok
-            && let Ok(reply) = form::decode_reply(api, &call.reply.body, call.reply.is_stream())
-        {
-            let place = self.reply(at, reply.answer.message);
-            self.responses.extend(reply.id.map(|id| (id.to_string(), (place, instructions))));
-            at = Some(place);
+        let reply = (call.reply.outcome == Outcome::Ok)
+            .then(|| form::decode_reply(api, &call.reply.body, call.reply.is_stream()));
+        match reply {
+            Some(Ok(reply)) => {
+                let origin = Origin { call, model: request.model, usage: reply.answer.usage };
+                let place = self.reply(at, reply.answer.message, origin);
+                self.responses.extend(reply.id.map(|id| (id.to_string(), (place, instructions))));
+                at = Some(place);
+            }
+            Some(Err(error)) => problem = Some(format!("its reply cannot be read: {error}")),
+            None => {}
         }
-        self.nodes[at?].tools = request.tools;
-        Some(())
+        if let Some(at) = at {
+            self.nodes[at].tools = request.tools;
+        }
+        problem
     }
 
     fn step(&mut self, from: Place, message: &Arc<Message>) -> usize {
@@ -109,11 +149,12 @@ impl Tree {
         self.children.remove(&key)
     }
 
-    fn reply(&mut self, to: Place, message: Message) -> usize {
+    fn reply(&mut self, to: Place, message: Message, origin: Origin<'a>) -> usize {
         let (exact, echo) = (Key::exact(&message), Key::echo(&message));
         let known = self.children.get(&(to, exact)).copied();
         let place = known.unwrap_or_else(|| self.grow(to, exact, message.into()));
-        self.nodes[place].is_reply = true;
+        let node = &mut self.nodes[place];
+        node.origin = node.origin.take().filter(|_| node.has_children).or(Some(origin));
         self.children.insert((to, echo), place);
         self.last_step.remove(&to);
         place
@@ -123,36 +164,42 @@ impl Tree {
         if let Some(parent) = parent {
             self.nodes[parent].has_children = true;
         }
-        let node =
-            Node { parent, message, tools: Vec::new(), is_reply: false, has_children: false };
+        let node = Node { parent, message, tools: Vec::new(), origin: None, has_children: false };
         self.children.insert((parent, key), self.nodes.len());
         self.nodes.push(node);
         self.nodes.len() - 1
     }
 
+    /// From a first message down to `leaf`.
+    pub fn places(&self, leaf: usize) -> Vec<usize> {
+        let up = std::iter::successors(Some(leaf), |&place| self.nodes[place].parent);
+        let mut places: Vec<_> = up.collect();
+        places.reverse();
+        places
+    }
+
     fn path(&self, leaf: usize) -> Vec<Arc<Message>> {
-        let places = std::iter::successors(Some(leaf), |&place| self.nodes[place].parent);
-        let mut messages: Vec<_> = places.map(|place| self.nodes[place].message.clone()).collect();
-        messages.reverse();
-        messages
+        self.places(leaf).into_iter().map(|place| self.nodes[place].message.clone()).collect()
+    }
+
+    pub fn branches(&self) -> serde_json::Result<Vec<Branch>> {
+        let branch = |leaf| {
+            let messages = form::chat_messages(&self.path(leaf)).parse()?;
+            Ok(Branch { messages, tools: form::chat_tools(&self.nodes[leaf].tools).parse()? })
+        };
+        self.leaves().into_iter().map(branch).collect()
     }
 
     /// The leaves, less the replies that the same request got again, later or to go on from.
-    fn branches(&self) -> Vec<Branch> {
-        let continued = self.nodes.iter().filter(|node| node.is_reply && node.has_children);
+    pub fn leaves(&self) -> Vec<usize> {
+        let continued = self.nodes.iter().filter(|node| node.origin.is_some() && node.has_children);
         let said = |node: &Node| (node.parent, Key::repeat(&node.message));
         let mut shown: HashSet<_> = continued.map(said).collect();
-        let mut branches = Vec::new();
-        for (place, node) in
-            self.nodes.iter().enumerate().rev().filter(|(_, node)| !node.has_children)
-        {
-            if !node.is_reply || shown.insert(said(node)) {
-                let messages = form::chat_messages(&self.path(place));
-                branches.push(Branch { messages, tools: form::chat_tools(&node.tools) });
-            }
-        }
-        branches.reverse();
-        branches
+        let nodes = self.nodes.iter().enumerate().rev().filter(|(_, node)| !node.has_children);
+        let kept = nodes.filter(|(_, node)| node.origin.is_none() || shown.insert(said(node)));
+        let mut leaves: Vec<_> = kept.map(|(place, _)| place).collect();
+        leaves.reverse();
+        leaves
     }
 }
 

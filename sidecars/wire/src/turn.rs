@@ -54,7 +54,9 @@ pub struct Turn {
     pub retries: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, serde::Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Finish {
     Stop = 0,
@@ -90,7 +92,7 @@ pub struct Setup {
     pub model: Model,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash, Message, serde::Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Message, serde::Serialize, serde::Deserialize)]
 pub struct Model {
     #[prost(string, tag = "1")]
     pub logprob_kind: String,

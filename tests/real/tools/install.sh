@@ -70,6 +70,8 @@ provide_agents() { provide npm tests/real/tools/npm.txt from_npm; }
 provide_proxies() { provide debian tests/real/tools/debian.txt from_debian; }
 provide_models() { provide models tests/real/tools/models.txt from_hub; }
 provide_torch() { provide torch tests/real/tools/torch.txt from_conda; }
+provide_readers() { provide readers tests/real/tools/readers.txt files_from_pypi; }
+provide_s3() { provide s3 tests/real/tools/s3.txt from_conda; }
 provide_templates() { provide templates tests/real/tools/templates.txt files_from_pypi; }
 
 # offline COMMAND...: becomes COMMAND, with loopback as its only network. Nothing it starts outlives it.

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::conversations;
+use super::Tree;
 use crate::{Call, Outcome, Reply};
 
 fn call(path: &str, request: Value, outcome: Outcome, reply: Value) -> Call {
@@ -34,7 +34,8 @@ fn calls_tool(id: &str, arguments: &str) -> Value {
 
 fn branches(calls: &[Call]) -> Value {
     let view: Vec<Value> =
-        serde_json::from_str(&serde_json::to_string(&conversations(calls)).unwrap()).unwrap();
+        serde_json::from_str(&serde_json::to_string(&Tree::of(calls).branches().unwrap()).unwrap())
+            .unwrap();
     view.into_iter().map(|mut branch| branch["messages"].take()).collect()
 }
 

@@ -35,12 +35,19 @@ pub struct Node<'a> {
     /// When the last call began that continues one of its children.
     went_on_until: Option<u64>,
     /// A marked retry took its place, and nothing shows that the agent ever got it.
-    dropped: bool,
+    pub dropped: bool,
 }
 
 impl Node<'_> {
     pub fn damaged(&self, problem: &'static str) -> Damaged {
         Damaged { request_id: self.call.request_id.clone(), problem }
+    }
+
+    /// `prompt_len` is what the turns down to this one add up to.
+    pub fn check_lengths(&self, prompt_len: usize) -> Result<(), Damaged> {
+        let turn = &self.turn;
+        let agree = prompt_len as u64 == turn.start && turn.logprobs.len() == turn.sampled.len();
+        if agree { Ok(()) } else { Err(self.damaged("its lengths disagree")) }
     }
 }
 
@@ -72,6 +79,10 @@ impl<'a> Forest<'a> {
         forest.pair_twins();
         forest.survey();
         Ok(forest)
+    }
+
+    pub fn has_retries(&self) -> bool {
+        self.nodes.iter().any(|node| node.turn.retries > 0)
     }
 
     fn pair_twins(&mut self) {

@@ -5,12 +5,14 @@
 
 mod forest;
 mod retries;
+mod tokens;
 
 use rollway_wire::turn::{Finish, Fork, Model, Reason, Span};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use self::forest::Forest;
+pub use self::forest::Forest;
+pub use self::tokens::Tokens;
 use crate::Call;
 
 /// A session's stored turns do not add up. No sample is better than a wrong one.
@@ -21,34 +23,37 @@ pub struct Damaged {
     problem: &'static str,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Sample {
-    token_ids: Vec<u32>,
-    loss_mask: Vec<u8>,
-    logprobs: Vec<f64>,
-    prompt_length: usize,
-    turns: Vec<Trained>,
-    main: bool,
-    parent: Option<usize>,
-    fork_reason: Option<String>,
-    weight_versions: Vec<Span>,
-    truncated: bool,
+    pub(crate) token_ids: Vec<u32>,
+    pub(crate) loss_mask: Vec<u8>,
+    pub(crate) logprobs: Vec<f64>,
+    pub(crate) prompt_length: usize,
+    pub(crate) turns: Vec<Trained>,
+    pub(crate) main: bool,
+    pub(crate) parent: Option<usize>,
+    pub(crate) fork_reason: Option<String>,
+    pub(crate) weight_versions: Vec<Span>,
+    pub(crate) truncated: bool,
     #[serde(flatten)]
-    model: Model,
+    pub(crate) model: Model,
 }
 
-#[derive(Serialize)]
-struct Trained {
-    request_id: String,
-    start: usize,
-    end: usize,
-    finish: Finish,
-    sampling: Box<RawValue>,
+#[derive(Serialize, Deserialize)]
+pub struct Trained {
+    pub request_id: String,
+    pub start: usize,
+    pub end: usize,
+    pub finish: Finish,
+    pub sampling: Box<RawValue>,
 }
 
 /// The main samples in the order they began, then the side calls.
 pub fn samples(calls: &[Call]) -> Result<Vec<Sample>, Damaged> {
-    let forest = Forest::of(calls)?;
+    of_forest(&Forest::of(calls)?)
+}
+
+pub(super) fn of_forest(forest: &Forest) -> Result<Vec<Sample>, Damaged> {
     let mut leaves: Vec<_> = forest.leaves().map(|leaf| (forest.is_side(leaf), leaf)).collect();
     leaves.sort_by_key(|&(side, _)| side);
 
@@ -60,9 +65,9 @@ pub fn samples(calls: &[Call]) -> Result<Vec<Sample>, Damaged> {
         let path = forest.path(leaf);
         let shared = path.iter().take_while(|&&node| owners[node].is_some()).count();
         path[shared..].iter().for_each(|&node| owners[node] = Some(number));
-        let mut sample = Sample::along(&forest, &path, shared)?;
+        let mut sample = Sample::along(forest, &path, shared)?;
         sample.main = !side;
-        sample.fork_reason = (number > 0).then(|| fork(&forest, path[shared]).to_string());
+        sample.fork_reason = (number > 0).then(|| fork(forest, path[shared]).to_string());
         samples.push(sample);
         let first = &forest.nodes[path[shared]];
         sources.push(first.follows.or(first.parent).filter(|_| number > 0));
@@ -92,19 +97,28 @@ fn fork(forest: &Forest, node: usize) -> Fork {
 }
 
 impl Sample {
+    pub(crate) fn size(&self) -> usize {
+        size_of::<Self>()
+            + self.token_ids.len() * size_of::<u32>()
+            + self.loss_mask.len()
+            + self.logprobs.len() * size_of::<f64>()
+            + self.turns.iter().map(|turn| turn.sampling.get().len()).sum::<usize>()
+    }
+
     /// The first `shared` turns of `path` are trained in another sample.
     fn along(forest: &Forest, path: &[usize], shared: usize) -> Result<Self, Damaged> {
         let root = &forest.nodes[path[0]];
         let setup = root.turn.setup.as_ref().ok_or_else(|| root.damaged("it has no set-up"))?;
-        let (mut token_ids, mut loss_mask, mut logprobs) = (Vec::new(), Vec::new(), Vec::new());
+        let turns = path.iter().map(|&node| &forest.nodes[node].turn);
+        let len = turns.map(|turn| turn.prompt.len() + turn.sampled.len()).sum();
+        let (mut token_ids, mut loss_mask, mut logprobs) =
+            (Vec::with_capacity(len), Vec::with_capacity(len), Vec::with_capacity(len));
         let (mut turns, mut weight_versions) = (Vec::new(), Vec::new());
         for (depth, node) in path.iter().map(|&node| &forest.nodes[node]).enumerate() {
             let turn = &node.turn;
             token_ids.extend(&turn.prompt);
             let start = token_ids.len();
-            if start as u64 != turn.start || turn.logprobs.len() != turn.sampled.len() {
-                return Err(node.damaged("its lengths disagree"));
-            }
+            node.check_lengths(start)?;
             token_ids.extend(&turn.sampled);
             if depth < shared {
                 continue;

@@ -1,6 +1,6 @@
 //! A reply: as events while it arrives, and as an answer once it is whole.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Message, Part, Role, Text, ToolCall};
 
@@ -45,7 +45,7 @@ impl Finish {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     /// The whole prompt, cached or not.
     pub input_tokens: u64,
