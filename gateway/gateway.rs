@@ -13,10 +13,11 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
 use crate::control::{Control, Pauses, Running};
-use crate::forward::{Forward, Tally};
+use crate::forward::Forward;
 use crate::net::{Door, Listener, Server};
 use crate::secret::Secret;
 use crate::sessions::Sessions;
+use crate::telemetry::{Scraper, Tally};
 use crate::tunnel;
 use crate::wiring::{Wiring, wire};
 
@@ -63,6 +64,8 @@ impl Gateway {
     pub async fn start(config: Config, data: &Path, program: &Path) -> anyhow::Result<Self> {
         let sessions = Sessions::new(Store::open(data)?);
         let (wiring, routes) = wire(config, program).await?;
+        let tracer = wiring.tracer.clone();
+        sessions.tracer.get_or_init(|| tracer.clone());
         let hops = Hops::start(wiring);
         let processes = hops.wiring.hops.values().filter_map(|wired| wired.process.as_ref());
         if let Err(error) =
@@ -74,7 +77,7 @@ impl Gateway {
         hops.tasks.spawn(hops.stop.clone().run_until_cancelled_owned(keep_up(sessions.clone())));
         let tally = Arc::<Tally>::default();
         let forward =
-            Hop::new(Forward { sessions: sessions.clone(), routes, tally: tally.clone() });
+            Hop::new(Forward { sessions: sessions.clone(), routes, tally: tally.clone(), tracer });
         let pauses = Pauses::new(hops.wiring.clone());
         Ok(Self { sessions, forward, hops, tally, pauses })
     }
@@ -113,9 +116,10 @@ impl Gateway {
     ) -> Control {
         let (wiring, tally, pauses) =
             (self.hops.wiring.clone(), self.tally.clone(), self.pauses.clone());
+        let scraper = Scraper::new(self.sessions.clone(), wiring.clone(), tally.clone());
         Control {
             sessions: self.sessions.clone(),
-            running: Some(Running { wiring, tally, pauses }),
+            running: Some(Running { wiring, tally, pauses, scraper }),
             session_url,
             draining,
         }
@@ -135,7 +139,11 @@ impl Gateway {
     pub async fn stop(self) -> anyhow::Result<()> {
         self.cancel_calls();
         self.hops.stop().await;
-        Ok(self.sessions.blocking(Sessions::put_all_away).await?)
+        let synced = self.sessions.blocking(Sessions::put_all_away).await;
+        if let Some(tracer) = self.hops.wiring.tracer.clone() {
+            tracer.flush().await;
+        }
+        Ok(synced?)
     }
 }
 

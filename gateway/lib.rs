@@ -30,6 +30,8 @@ mod sessions;
 #[cfg(feature = "gateway")]
 mod supervisor;
 #[cfg(feature = "gateway")]
+mod telemetry;
+#[cfg(feature = "gateway")]
 mod wiring;
 
 pub use net::{Address, Listener, Server};

@@ -15,6 +15,7 @@ use crate::config::{Config, HopConfig, Kind};
 use crate::egress::{Gate, Policy, Upstream, downloader, kept_alive};
 use crate::forward::Routes;
 use crate::supervisor::Supervised;
+use crate::telemetry::{Queue, Tracer, traced_sidecar};
 
 /// A hop, with the handles on it that the control API needs.
 pub struct Wired {
@@ -23,6 +24,8 @@ pub struct Wired {
     pub next: Option<String>,
     /// Before every hop that answers by itself.
     pub gate: Option<Arc<Gate>>,
+    /// Of that gate, or of one that only keeps a cap.
+    pub queue: Option<Arc<Queue>>,
     pub upstream: Option<Arc<Upstream>>,
     pub process: Option<Arc<Supervised>>,
     /// The `set` of the hop that ends this chain.
@@ -32,12 +35,15 @@ pub struct Wired {
 pub struct Wiring {
     pub hops: BTreeMap<String, Wired>,
     pub policy: Arc<Policy>,
+    pub tracer: Option<Arc<Tracer>>,
 }
 
 /// `program` is the rollway binary. No process is started yet.
 pub async fn wire(config: Config, program: &Path) -> anyhow::Result<(Wiring, Routes)> {
     let Config { hops: mut unwired, routes: declared, egress } = config;
-    let mut wiring = Wiring { hops: BTreeMap::new(), policy: Policy::new(&egress)? };
+    let policy = Policy::new(&egress)?;
+    let tracer = Tracer::from_env(&policy).await;
+    let mut wiring = Wiring { hops: BTreeMap::new(), policy, tracer };
     // From the last hops backwards. The config has no cycle, so this leaves none out.
     loop {
         let is_ready =
@@ -107,8 +113,12 @@ impl Wiring {
         };
         // A pause holds calls at the last hop alone: one held earlier could not let a later one drain.
         let gate = (next.is_none() || cap.is_some()).then(|| Gate::new(hop.clone(), cap));
-        let hop = gate.clone().map_or(hop, Hop::shared);
+        let mut hop = gate.clone().map_or(hop, Hop::shared);
+        if self.tracer.is_some() && kind != "upstream" {
+            hop = traced_sidecar(name, kind, hop);
+        }
+        let queue = gate.as_ref().map(|gate| gate.queue.clone());
         let gate = gate.filter(|_| next.is_none());
-        Ok(Wired { kind, hop, next: config.next, gate, upstream, process, set })
+        Ok(Wired { kind, hop, next: config.next, gate, queue, upstream, process, set })
     }
 }

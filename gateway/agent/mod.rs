@@ -21,7 +21,7 @@ use crate::secret::{self, Text};
 const GRACE: Duration = Duration::from_secs(10);
 const LOOPBACK: &str = "127.0.0.1,localhost,::1";
 /// Withheld whether or not this process has read them.
-const KEY_VARIABLES: [&str; 8] = [
+const KEY_VARIABLES: [&str; 12] = [
     "ROLLWAY_ADMIN_TOKEN",
     "ROLLWAY_SESSION_KEY",
     "OPENAI_API_KEY",
@@ -30,6 +30,10 @@ const KEY_VARIABLES: [&str; 8] = [
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "CLAUDE_CODE_OAUTH_TOKEN",
+    "OTEL_EXPORTER_OTLP_HEADERS",
+    "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
+    "OTEL_EXPORTER_OTLP_METRICS_HEADERS",
+    "OTEL_EXPORTER_OTLP_LOGS_HEADERS",
 ];
 
 /// What an agent is told in place of a real endpoint and key.

@@ -19,14 +19,14 @@ use tower::ServiceExt;
 
 pub use self::pause::Pauses;
 pub use self::trace::{JSON_LINES, NEXT_CURSOR};
-use crate::forward::Tally;
 use crate::net::{Door, boxed, reply_cut};
 use crate::secret::{self, Secret};
 use crate::sessions::Sessions;
+use crate::telemetry::{Scraper, Tally};
 use crate::wiring::Wiring;
 
 /// These need no token.
-const OPEN_PATHS: [&str; 2] = ["/healthz", "/readyz"];
+const OPEN_PATHS: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
 pub struct Control {
     pub sessions: Arc<Sessions>,
@@ -41,6 +41,7 @@ pub struct Running {
     pub wiring: Arc<Wiring>,
     pub tally: Arc<Tally>,
     pub pauses: Arc<Pauses>,
+    pub scraper: Arc<Scraper>,
 }
 
 type State = axum::extract::State<Arc<Control>>;
@@ -75,6 +76,7 @@ impl Control {
         let router = Router::new()
             .route("/healthz", get(status::health))
             .route("/readyz", get(status::readiness))
+            .route("/metrics", get(status::metrics))
             .route("/status", get(status::status))
             .route("/sessions", post(sessions::create).get(sessions::list))
             .route("/sessions/{id}", get(sessions::look).delete(sessions::delete))

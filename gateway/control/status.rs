@@ -31,12 +31,14 @@ pub async fn readiness(control: State) -> Answer {
     Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", fault).retryable().into())
 }
 
+pub async fn metrics(control: State) -> Answer<impl axum::response::IntoResponse> {
+    let kind = [(http::header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+    Ok((kind, control.running()?.scraper.scrape().await))
+}
+
 pub async fn status(control: State) -> Answer {
     let running = control.running()?;
-    let counted = control
-        .sessions
-        .blocking(|sessions| Ok((sessions.store.totals()?, sessions.calls_in_flight())));
-    let ((open, ended), in_flight) = counted.await?;
+    let (open, ended) = control.sessions.blocking(|sessions| sessions.store.totals()).await?;
     let describe = |(name, wired): (&String, &Wired)| {
         let mut entry =
             Fields::from_iter([("name".into(), json!(name)), ("kind".into(), json!(wired.kind))]);
@@ -53,8 +55,7 @@ pub async fn status(control: State) -> Answer {
         .iter()
         .map(describe)
         .partition(|(_, entry)| entry["kind"] == "upstream");
-    let (mut calls, mut egress) = (json!(*running.tally), running.wiring.policy.describe());
-    calls["in_flight"] = in_flight.into();
+    let mut egress = running.wiring.policy.describe();
     egress["origins"] = running.wiring.policy.counts();
     Ok(Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
@@ -63,7 +64,7 @@ pub async fn status(control: State) -> Answer {
         "sidecars": sidecars,
         "egress": egress,
         "sessions": {"open": open, "ended": ended},
-        "calls": calls,
+        "calls": running.tally.calls,
     })))
 }
 

@@ -19,6 +19,8 @@ use serde_json::json;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
+use crate::telemetry::{Queue, Span};
+
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum PauseMode {
@@ -33,6 +35,7 @@ pub struct Gate {
     state: Mutex<State>,
     /// Wakes a pause when the last request has left, or when it is called off.
     settled: Notify,
+    pub queue: Arc<Queue>,
 }
 
 #[derive(Default)]
@@ -68,12 +71,14 @@ impl Drop for Permit {
 
 impl Gate {
     pub fn new(next: Hop, cap: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { next, cap, state: Mutex::default(), settled: Notify::new() })
+        let (state, settled, queue) = Default::default();
+        Arc::new(Self { next, cap, state, settled, queue })
     }
 
     pub fn pause(&self, mode: PauseMode) {
         let mut state = self.state.lock();
         state.paused = true;
+        self.queue.set_paused(true);
         if mode == PauseMode::Abort {
             state.abort.cancel();
         }
@@ -94,6 +99,7 @@ impl Gate {
     pub fn resume(self: &Arc<Self>, weight_version: Option<&str>) {
         let mut state = self.state.lock();
         state.paused = false;
+        self.queue.set_paused(false);
         state.weight_version = weight_version.map(Arc::from);
         if state.abort.is_cancelled() {
             state.abort = CancellationToken::new();
@@ -188,7 +194,10 @@ impl Handler for Gate {
         match self.enter(Call::of(&request)) {
             Ok(permit) => Box::pin(self.pass(request, permit)),
             Err(promise) => Box::pin(async move {
+                let waiting =
+                    (self.queue.join(), Span::of(&request).map(|span| span.child("queue")));
                 let permit = promise.await.map_err(|_| paused())?;
+                drop(waiting);
                 self.pass(request, permit).await
             }),
         }

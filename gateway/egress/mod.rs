@@ -20,4 +20,5 @@ pub use gate::{Gate, PauseMode};
 pub use key::Key;
 pub use policy::{Policy, ProxyUrl};
 pub use standby::kept_alive;
+pub use transport::http_client;
 pub use upstream::{BROKE, UNREACHABLE, Upstream};

@@ -93,7 +93,7 @@ pub struct Policy {
     no_proxy: Vec<String>,
     pub offline: bool,
     max_origins: usize,
-    pub(super) ca_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
     origins: Mutex<BTreeMap<String, Arc<OriginCounts>>>,
 }
 
@@ -152,6 +152,10 @@ impl Policy {
             return Way::Blocked;
         }
         proxy.map_or(Way::Direct, Way::Through)
+    }
+
+    pub fn mode_to(&self, endpoint: &Endpoint) -> Mode {
+        self.way_to(endpoint).mode()
     }
 
     fn bypasses(&self, endpoint: &Endpoint) -> bool {

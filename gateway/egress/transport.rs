@@ -82,40 +82,15 @@ impl Transport {
         policy: &Policy,
         connect: Duration,
     ) -> anyhow::Result<Self> {
-        let mut hosts = [Some(endpoint.host.clone()), None];
-        let proxy = match way {
+        match way {
             Way::Blocked => return Ok(Self::Blocked),
             Way::Direct if !endpoint.tls => {
                 let pool = Plain::new(endpoint.host.clone(), endpoint.port);
                 return Ok(Self::Plain { pool, host: endpoint.authority().parse()?, connect });
             }
-            Way::Direct => None,
-            Way::Through(proxy) => {
-                hosts[1] = proxy.host();
-                Some(reqwest::Proxy::all(proxy.expose().clone())?)
-            }
-        };
-        let tls = tls::client_config(policy.ca_file.as_deref())?;
-        let client = |max_idle| {
-            let mut builder = reqwest::Client::builder()
-                .tls_backend_preconfigured(tls.clone())
-                // A redirect would carry the key elsewhere.
-                .redirect(reqwest::redirect::Policy::none())
-                .no_proxy()
-                .connect_timeout(connect)
-                .pool_idle_timeout(IDLE_LIMIT)
-                .pool_max_idle_per_host(max_idle)
-                .connector_layer(tower::util::MapRequestLayer::new(|target| {
-                    let _ = DIALLED.try_with(|dialled| dialled.set(true));
-                    target
-                }));
-            for host in hosts.iter().flatten() {
-                let Some(known) = host.known_addresses() else { continue };
-                let known: Vec<_> = known.into_iter().map(|address| (address, 0).into()).collect();
-                builder = builder.resolve_to_addrs(&host.to_string(), &known);
-            }
-            proxy.iter().cloned().fold(builder, reqwest::ClientBuilder::proxy).build()
-        };
+            _ => {}
+        }
+        let client = clients(endpoint, way, policy, connect)?;
         Ok(Self::General {
             origin: endpoint.origin(),
             pooled: client(usize::MAX)?,
@@ -136,6 +111,54 @@ impl Transport {
             }
         }
     }
+}
+
+/// For a library that makes its own requests to `endpoint`, the way the egress settings allow.
+pub fn http_client(
+    endpoint: &Endpoint,
+    policy: &Policy,
+    connect: Duration,
+) -> anyhow::Result<reqwest::Client> {
+    Ok(clients(endpoint, &policy.way_to(endpoint), policy, connect)?(usize::MAX)?)
+}
+
+/// Makes clients that keep at most the given number of idle connections.
+fn clients(
+    endpoint: &Endpoint,
+    way: &Way,
+    policy: &Policy,
+    connect: Duration,
+) -> anyhow::Result<impl Fn(usize) -> reqwest::Result<reqwest::Client> + use<>> {
+    let mut hosts = [Some(endpoint.host.clone()), None];
+    let proxy = match way {
+        Way::Blocked => anyhow::bail!("egress is offline, and the way is not loopback"),
+        Way::Direct => None,
+        Way::Through(proxy) => {
+            hosts[1] = proxy.host();
+            Some(reqwest::Proxy::all(proxy.expose().clone())?)
+        }
+    };
+    let tls = tls::client_config(policy.ca_file.as_deref())?;
+    Ok(move |max_idle| {
+        let mut builder = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls.clone())
+            // A redirect would carry the key elsewhere.
+            .redirect(reqwest::redirect::Policy::none())
+            .no_proxy()
+            .connect_timeout(connect)
+            .pool_idle_timeout(IDLE_LIMIT)
+            .pool_max_idle_per_host(max_idle)
+            .connector_layer(tower::util::MapRequestLayer::new(|target| {
+                let _ = DIALLED.try_with(|dialled| dialled.set(true));
+                target
+            }));
+        for host in hosts.iter().flatten() {
+            let Some(known) = host.known_addresses() else { continue };
+            let known: Vec<_> = known.into_iter().map(|address| (address, 0).into()).collect();
+            builder = builder.resolve_to_addrs(&host.to_string(), &known);
+        }
+        proxy.iter().cloned().fold(builder, reqwest::ClientBuilder::proxy).build()
+    })
 }
 
 async fn send_general(

@@ -17,6 +17,7 @@ use super::transport::Failure;
 use super::{Endpoint, Policy, fields, reply};
 use crate::config::UpstreamConfig;
 use crate::net::headers::MODE;
+use crate::telemetry::{Span, Tries};
 
 pub const BROKE: &str = "upstream_broke";
 pub const UNREACHABLE: &str = "upstream_unreachable";
@@ -32,6 +33,7 @@ pub struct Upstream {
     policy: Arc<Policy>,
     pool: Pool,
     has_answered: AtomicBool,
+    pub tries: Tries,
 }
 
 impl Upstream {
@@ -41,8 +43,9 @@ impl Upstream {
         is_last: bool,
         policy: Arc<Policy>,
     ) -> anyhow::Result<Arc<Self>> {
-        let (name, pool) = (name.into(), Pool::default());
-        let upstream = Self { name, config, is_last, policy, pool, has_answered: false.into() };
+        let (name, pool, tries) = (name.into(), Pool::default(), Tries::default());
+        let upstream =
+            Self { name, config, is_last, policy, pool, has_answered: false.into(), tries };
         upstream
             .config
             .urls()
@@ -67,6 +70,7 @@ impl Upstream {
         let mut retries =
             Retries::new(request.method(), self.retry_count(), self.config.retry_budget_s.0);
         let (mut delay, mut fresh) = (Duration::ZERO, false);
+        let (parent, mut earlier) = (Span::of(request).filter(|_| self.is_last), 0);
         loop {
             let lease = self.pool.lease(call.map(|call| call.session().id())).ok_or_else(|| {
                 let message = format!("the upstream {:?} has no members; add one", self.name);
@@ -76,7 +80,8 @@ impl Upstream {
             // Entered first, so that a try that is cancelled is on record too.
             let entry =
                 call.filter(|_| self.is_last).map(|call| (call, self.enter(call, member, delay)));
-            let tried = self.try_member(member, request, body.clone(), fresh).await;
+            let span = parent.map(|parent| parent.attempt(&self.name, request.method(), earlier));
+            let tried = self.try_member(member, request, body.clone(), fresh, span.as_ref()).await;
             let (status, reason) = match &tried {
                 Ok(response) => (Some(response.status().as_u16()), reason_of(response.status())),
                 Err(failure) => (None, Some(failure.reason())),
@@ -87,6 +92,11 @@ impl Upstream {
                 (attempt.status, attempt.reason) = (status, reason.map(String::from));
             }
             member.counts.failures.fetch_add(reason.is_some().into(), Relaxed);
+            self.tries.ended(reason.is_some());
+            span.iter().for_each(|span| match &tried {
+                Ok(response) => span.answered(response.status()),
+                Err(failure) => span.fail(failure.reason()),
+            });
             let down = status == Some(503)
                 || matches!(
                     tried,
@@ -100,17 +110,17 @@ impl Upstream {
                 if let Some((call, mode)) = call.zip(declared_mode(&response)) {
                     call.remarks().mode = Some(mode);
                 }
-                return reply::receive(
-                    response,
-                    request.uri().path(),
-                    lease,
-                    self.config.silence_timeout_s.0,
-                )
-                .await;
+                let silence = self.config.silence_timeout_s.0;
+                let replied = reply::receive(response, request.uri().path(), lease, silence).await;
+                return match span {
+                    Some(span) => span.cover(replied),
+                    None => replied,
+                };
             };
             member.counts.retries.fetch_add(1, Relaxed);
-            (delay, fresh) = (wait, matches!(tried, Err(Failure::Stale)));
-            drop((tried, lease));
+            self.tries.retry();
+            (delay, fresh, earlier) = (wait, matches!(tried, Err(Failure::Stale)), earlier + 1);
+            drop((tried, lease, span));
             tokio::time::sleep(wait).await;
         }
     }
@@ -135,6 +145,7 @@ impl Upstream {
         asked: &Request,
         body: Bytes,
         fresh: bool,
+        span: Option<&Span>,
     ) -> Result<Response, Failure> {
         let mut request = Request::new(body);
         *request.method_mut() = asked.method().clone();
@@ -144,6 +155,7 @@ impl Upstream {
         headers.reserve(asked.headers().len() + 4);
         headers.extend(asked.headers().iter().map(|(name, value)| (name.clone(), value.clone())));
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        span.inspect(|span| span.stamp(headers));
         if let Some(key) = &self.config.key {
             let named = self.config.key_header.as_ref().map(|named| &named.0);
             key.add(headers, &member.endpoint, asked.uri().path(), named);
@@ -206,7 +218,7 @@ impl Upstream {
             http::Request::get("/v1/models").body(Bytes::new()).expect("a valid request");
         request.headers_mut().insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
         let at = |error: Error| Error { message: format!("{}: {error}", member.endpoint), ..error };
-        let tried = self.try_member(member, &request, Bytes::new(), true).await;
+        let tried = self.try_member(member, &request, Bytes::new(), true, None).await;
         let response = tried.map_err(|failure| at(self.error(member, failure)))?;
         let status = response.status();
         let advice = match status.as_u16() {

@@ -180,6 +180,7 @@ impl State {
 
     fn fail(&mut self, mut error: Error, outcome: Outcome) {
         let Some(transcript) = &mut self.transcript else { return };
+        transcript.blame(&error, outcome);
         error.message = redact_message(&error.message);
         if let Stage::Streaming(_) = self.stage {
             let event = transcript.api().map(|api| error.to_event(api)).unwrap_or_default();

@@ -3,7 +3,6 @@
 mod flight;
 mod intake;
 mod routes;
-mod tally;
 mod transcript;
 
 use std::sync::Arc;
@@ -13,16 +12,17 @@ use rollway_wire::{Body, Call, Error, Handler, Reply, Request, Response, nesting
 
 use self::flight::Flight;
 pub use self::routes::{MODEL_PATHS, Routes};
-pub use self::tally::Tally;
 use self::transcript::Transcript;
 use crate::net::headers::{self, REQUEST_ID, SESSION_ID};
 use crate::secret;
 use crate::sessions::{Admission, Live, Sessions, store_error};
+use crate::telemetry::{CallSpans, Tally, Tracer};
 
 pub struct Forward {
     pub sessions: Arc<Sessions>,
     pub routes: Routes,
     pub tally: Arc<Tally>,
+    pub tracer: Option<Arc<Tracer>>,
 }
 
 impl Handler<Body> for Forward {
@@ -30,13 +30,18 @@ impl Handler<Body> for Forward {
         Box::pin(async move {
             let request_id = format!("req_{}", uuid::Uuid::new_v4().simple());
             let stamp = HeaderValue::try_from(&request_id).expect("an id is ASCII");
-            let forwarded = self.forward(request, request_id, stamp.clone()).await;
+            let mut spans = None;
+            let forwarded = self.forward(request, request_id, stamp.clone(), &mut spans).await;
             let mut response = forwarded.unwrap_or_else(|error| {
                 self.tally.refused();
+                spans.iter().for_each(|spans| spans.refuse(&error));
                 error.into_response()
             });
             response.headers_mut().insert(REQUEST_ID, stamp);
-            Ok(response)
+            match spans {
+                Some(spans) => spans.hand_over(response),
+                None => Ok(response),
+            }
         })
     }
 }
@@ -48,11 +53,16 @@ impl Forward {
         request: Request<Body>,
         request_id: String,
         stamp: HeaderValue,
+        spans: &mut Option<Box<CallSpans>>,
     ) -> Result<Response, Error> {
         let (mut head, body) = request.into_parts();
         let mut admission = self.authenticate(&head.headers).await?;
         let hop = self.routes.find(&head)?;
         let live = admission.live.clone();
+        // Not before: tunnels and agents probe undeclared paths, which is no fault of a rollout.
+        if let Some(tracer) = &self.tracer {
+            *spans = CallSpans::start(tracer, &live.session, &request_id, &mut head);
+        }
         let body = intake::read(&mut head, body, &mut admission).await?;
 
         headers::clean_request(&mut head.headers);
@@ -64,8 +74,9 @@ impl Forward {
         let call = Call::new(request_id, live.clone());
         head.extensions.insert(call.clone());
 
-        let request = Request::from_parts(head, body);
-        let flight = match self.begin(admission, call, &request) {
+        let mut request = Request::from_parts(head, body);
+        spans.iter_mut().for_each(|spans| spans.send(&live.session, &mut request));
+        let flight = match self.begin(admission, call, &request, spans.clone()) {
             Ok(flight) => flight,
             Err(error) => return Err(self.note_spent_budget(&live, error).await),
         };
@@ -89,6 +100,7 @@ impl Forward {
         admission: Admission,
         call: Call,
         request: &Request,
+        spans: Option<Box<CallSpans>>,
     ) -> Result<Arc<Flight>, Error> {
         let live = admission.live.clone();
         let mut log = live.log()?;
@@ -102,8 +114,14 @@ impl Forward {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let number =
             draft.begin(call.request_id(), request.method().as_str(), path).map_err(store_error)?;
-        let transcript =
-            Transcript::new(admission, call, number, request.uri().path(), self.tally.clone());
+        let transcript = Transcript::new(
+            admission,
+            call,
+            number,
+            request.uri().path(),
+            self.tally.clone(),
+            spans,
+        );
         let flight = Flight::new(transcript);
         live.track(Arc::downgrade(&flight) as _);
         Ok(flight)

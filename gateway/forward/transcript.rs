@@ -8,14 +8,15 @@ use http::{StatusCode, header, response};
 use rollway_rollout::{CallNumber, Outcome, Reply};
 use rollway_wire::{Api, Call, Ending, Error, ReplyWatch, StreamWatch, body, form, sse};
 
-use super::Tally;
 use crate::sessions::{Admission, store_error};
+use crate::telemetry::{CallSpans, Tally};
 
 pub(super) struct Transcript {
     admission: Admission,
     call: Call,
     number: CallNumber,
     tally: Arc<Tally>,
+    spans: Option<Box<CallSpans>>,
     usage_api: Api,
     started: Instant,
     reply: Reply,
@@ -33,12 +34,15 @@ impl Transcript {
         number: CallNumber,
         path: &str,
         tally: Arc<Tally>,
+        spans: Option<Box<CallSpans>>,
     ) -> Self {
+        tally.began();
         Self {
             admission,
             call,
             number,
             tally,
+            spans,
             usage_api: Api::of_path(path).unwrap_or(Api::Chat),
             started: Instant::now(),
             reply: Reply::empty(Outcome::Ok),
@@ -89,6 +93,14 @@ impl Transcript {
         bytes
     }
 
+    /// The call is about to end with one of rollway's own errors.
+    pub fn blame(&self, error: &Error, outcome: Outcome) {
+        self.spans
+            .iter()
+            .filter(|_| outcome.is_failure())
+            .for_each(|spans| spans.fail(error.cause));
+    }
+
     pub fn store(self, mut outcome: Outcome) -> Result<(), Error> {
         // SDKs hang up on an error event, without waiting for what may follow it.
         if self.watch.events().is_some_and(StreamWatch::failed) {
@@ -105,11 +117,15 @@ impl Transcript {
             ..self.reply
         };
         let tokens = tokens_used(self.usage_api, &reply);
-        let stored = self.admission.live.log()?.end(self.number, reply, tokens);
+        self.tally.measure(&reply, tokens);
+        self.spans.iter().for_each(|spans| spans.end(self.usage_api, &reply));
+        let stored = self.admission.live.log().and_then(|mut log| {
+            log.end(self.number, reply, tokens)
+                .inspect_err(|error| tracing::error!("cannot record a call: {error}"))
+                .map_err(store_error)
+        });
         self.tally.ended(if stored.is_ok() { outcome } else { Outcome::Cut });
-        stored
-            .inspect_err(|error| tracing::error!("cannot record a call: {error}"))
-            .map_err(store_error)
+        stored.inspect_err(|error| self.spans.iter().for_each(|spans| spans.fail(error.cause)))
     }
 
     fn elapsed_us(&self) -> u64 {

@@ -4,7 +4,7 @@ mod live;
 mod upkeep;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::StatusCode;
 use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 
 pub use self::live::{Admission, InFlight, Live};
 use crate::secret::Secret;
+use crate::telemetry::Tracer;
 
 pub struct Sessions {
     pub store: Store,
@@ -23,6 +24,7 @@ pub struct Sessions {
     turns: [Mutex<()>; 64],
     /// Wakes long polls.
     pub published: Notify,
+    pub tracer: OnceLock<Option<Arc<Tracer>>>,
 }
 
 struct Entry {
@@ -56,6 +58,7 @@ impl Sessions {
             by_number: Mutex::default(),
             turns: std::array::from_fn(|_| Mutex::default()),
             published: Notify::new(),
+            tracer: OnceLock::new(),
         })
     }
 
@@ -155,6 +158,9 @@ impl Sessions {
         drop(log);
         self.unload(&session);
         self.published.notify_waiters();
+        if let Some(Some(tracer)) = self.tracer.get() {
+            tracer.session_ended(&session);
+        }
         Ok(session)
     }
 
@@ -172,10 +178,6 @@ impl Sessions {
     pub fn cancel_calls(&self, reason: &Error) {
         let flights = self.all_loaded().into_iter().flat_map(|live| live.flights());
         flights.for_each(|flight| flight.cancel(reason.clone()));
-    }
-
-    pub fn calls_in_flight(&self) -> usize {
-        self.all_loaded().iter().map(|live| live.flights().len()).sum()
     }
 
     fn stop_calls(&self, live: &Live) {

@@ -145,6 +145,10 @@ impl Supervised {
         matches!(self.state.borrow().phase, Phase::Running(_))
     }
 
+    pub fn restarts(&self) -> u64 {
+        self.state.borrow().restarts
+    }
+
     fn report(&self, state: &State) -> String {
         let what = match state.phase {
             Phase::CrashLoop => "is in a crash loop",

@@ -11,6 +11,7 @@ use rollway_wire::{Body, Call, Error, Fields, Hop, Request, Response, Settled, W
 use crate::net::headers::REQUEST_ID;
 use crate::net::{Address, Door, Listener, Server, encoding};
 use crate::secret::Secret;
+use crate::telemetry::Span;
 
 /// The calls now at the sidecar, by request id.
 type Calls = Arc<Mutex<HashMap<String, Visit>>>;
@@ -19,6 +20,7 @@ type Calls = Arc<Mutex<HashMap<String, Visit>>>;
 #[derive(Clone)]
 struct Visit {
     call: Call,
+    span: Option<Span>,
     settled: bool,
     version: Arc<OnceLock<WeightVersion>>,
 }
@@ -60,6 +62,7 @@ impl NextDoor {
         let request_id = call.request_id().to_owned();
         let visit = Visit {
             call,
+            span: Span::of(request).cloned(),
             settled: request.extensions().get::<Settled>().is_some(),
             version: Arc::default(),
         };
@@ -87,6 +90,9 @@ async fn pass_on(
         return next.send(request).await;
     };
     request.extensions_mut().insert(visit.call);
+    if let Some(span) = visit.span {
+        span.resume(&mut request);
+    }
     if visit.settled {
         request.extensions_mut().insert(Settled);
     }

@@ -14,6 +14,7 @@ use super::large::{self, MAX_MESSAGE, SMALL_MESSAGE};
 use super::proto::tunnel_server::{Tunnel, TunnelServer};
 use super::proto::{RequestFrame, RequestOpen, ResponseFrame, ResponseOpen};
 use crate::net::{Door, boxed, reply_cut, request_cut};
+use crate::telemetry::Arrival;
 
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("tunnel_descriptors");
 const OPEN_WITHIN: Duration = Duration::from_secs(30);
@@ -79,6 +80,7 @@ impl Tunnel for ToDoor {
         &self,
         call: tonic::Request<Streaming<RequestFrame>>,
     ) -> Result<tonic::Response<Self::ForwardStream>, Status> {
+        let arrival = Arrival::now();
         let (metadata, _, frames) = call.into_parts();
         let opened = tokio::time::timeout(OPEN_WITHIN, frames::receive(frames, request_cut)).await;
         let (open, body) =
@@ -86,6 +88,7 @@ impl Tunnel for ToDoor {
         let mut request = request_of(open, body).ok_or_else(|| {
             Status::invalid_argument("`open` needs a valid method, path and headers")
         })?;
+        arrival.note_in(request.extensions_mut());
         if let Some(key) = metadata.into_headers().remove(header::AUTHORIZATION) {
             request.headers_mut().insert(header::AUTHORIZATION, key);
         }

@@ -3,6 +3,7 @@
 //! A call costs two appends to its session's own file and never touches the index. Every method
 //! here blocks, and a change to the index is on disk when it returns.
 
+mod census;
 mod index;
 mod notes;
 mod queue;
@@ -22,6 +23,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 use serde::Deserialize;
 
+pub use self::census::Census;
 pub use self::queue::{Page, Pick};
 use self::reader::Damage;
 use self::syncer::{Synced, Syncer};

@@ -21,9 +21,9 @@ mod tree;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
 use rollway_wire::form::Conversation;
 use rollway_wire::turn::{self, Reason};
 use rollway_wire::{Error, Fields, Handler, Hop, Reply, Request};
@@ -68,7 +68,7 @@ pub fn new(config: &Config, folder: &Path, next: Hop, set: Fields) -> Result<Hop
         next,
         set,
         context: ContextLength::default(),
-        forks: Mutex::default(),
+        forks: Reason::all().map(|reason| (reason, 0.into())).collect(),
     }))
 }
 
@@ -81,7 +81,7 @@ struct Tito {
     set: Fields,
     context: ContextLength,
     /// Since the gateway started.
-    forks: Mutex<BTreeMap<Reason, u64>>,
+    forks: BTreeMap<Reason, AtomicU64>,
 }
 
 impl Handler for Tito {
@@ -90,8 +90,9 @@ impl Handler for Tito {
     }
 
     fn status(&self) -> Fields {
-        let forks = self.forks.lock();
-        let forks = forks.iter().map(|(reason, &count)| (reason.words().into(), count.into()));
+        let forks = self.forks.iter().map(|(reason, count)| (reason, count.load(Relaxed)));
+        let forks = forks.filter(|(_, count)| *count > 0);
+        let forks = forks.map(|(reason, count)| (reason.words().into(), count.into()));
         sampling::fields(json!({"family": self.model.family, "forks": Fields::from_iter(forks)}))
     }
 

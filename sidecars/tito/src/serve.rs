@@ -193,7 +193,7 @@ impl Pending {
             }
             // A marked retry takes the place of the reply that was lost.
             if !(again && turn.retries > 0) {
-                *self.tito.forks.lock().entry(fork.reason()).or_default() += 1;
+                self.tito.forks[&fork.reason()].fetch_add(1, std::sync::atomic::Ordering::Relaxed);
             }
         }
         self.call.note::<Tree>(turn.encode_to_vec());

@@ -135,6 +135,10 @@ pub enum Reason {
 }
 
 impl Reason {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..).map_while(|number| Self::try_from(number).ok())
+    }
+
     pub fn words(self) -> &'static str {
         match self {
             Self::NewConversation => "new conversation",
