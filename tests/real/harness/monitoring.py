@@ -17,7 +17,7 @@ from harness.tools import TOOLS
 Json = dict[str, Any]
 
 MONITORING = TOOLS / "monitoring/bin"
-PROMETHEUS = TOOLS / "prometheus/bin"
+PROMETHEUS = TOOLS / "prometheus/usr/bin"
 KEY = "sk-canary-key-5c1f0e7a9b"
 PROMPT = "canary-prompt-71d3"
 ANSWER = "canary-answer-9e02"
