@@ -2,7 +2,7 @@
 //! gives one a task.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::flags::word;
+use super::inert;
 use super::process::Signals;
 use super::rollout::Rollout;
 use super::tunnel::AgentSide;
@@ -25,6 +26,7 @@ use crate::{os, supervisor};
 const STOPPED: u8 = 143;
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  rollway sidecar acp --agent claude --port 8000")]
 pub struct SidecarFlags {
     /// The agent: claude, codex or gemini
     #[arg(long, value_name = "NAME", value_parser = word::<Agent>)]
@@ -149,6 +151,8 @@ impl Task {
             match update? {
                 Update::Text(text) => {
                     line_is_open = !text.to_str().ends_with('\n');
+                    let text = text.to_str();
+                    let text = if out.is_terminal() { inert::prose(&text).into() } else { text };
                     write!(out, "{text}").and_then(|()| out.flush())?;
                 }
                 Update::Thinking(_) => {}

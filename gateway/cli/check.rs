@@ -9,6 +9,10 @@ use crate::os;
 use crate::secret::redact_message;
 use crate::wiring::wire;
 
+pub const EXAMPLES: &str = "Examples:
+  rollway check --config gw.toml
+  rollway check --upstream https://api.openai.com/v1 --key-env OPENAI_API_KEY";
+
 pub async fn main(flags: GatewayFlags) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::new()?;
     let config = flags.config()?;

@@ -14,10 +14,14 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::flags::DataFlag;
+use super::serve;
 use crate::control::{Control, JSON_LINES, token};
 use crate::net::{Door, boxed, reply_cut, root_cause};
 use crate::sessions::Sessions;
 use crate::tunnel::Dialer;
+
+const USUAL_CONTROL: &str = "http://127.0.0.1:7421";
 
 #[derive(clap::Args)]
 pub struct ConnectFlags {
@@ -27,6 +31,28 @@ pub struct ConnectFlags {
     /// A private certificate authority to trust for it, as PEM
     #[arg(long, value_name = "FILE", global = true)]
     pub ca_file: Option<PathBuf>,
+}
+
+impl ConnectFlags {
+    /// The gateway that is named, or else the one that is using the data folder, if one is.
+    pub fn any_gateway(&self, data: &DataFlag) -> anyhow::Result<Option<Client>> {
+        let folder = data.folder()?;
+        let has_token = std::env::var_os(token::VARIABLE).is_some();
+        let usual = (!data.is_given() && has_token).then(|| USUAL_CONTROL.into());
+        let url = self.connect.clone().or_else(|| serve::control_url(&folder)).or(usual);
+        url.map(|url| Client::remote(&url, self.ca_file.as_deref(), &folder, Duration::ZERO))
+            .transpose()
+    }
+
+    pub fn gateway(&self, data: &DataFlag) -> anyhow::Result<Client> {
+        let folder = data.folder()?;
+        self.any_gateway(data)?.with_context(|| {
+            format!(
+                "no `rollway serve` is using {}; start one, or give --connect",
+                folder.display()
+            )
+        })
+    }
 }
 
 pub struct Client {
@@ -73,6 +99,11 @@ impl Client {
             }
         });
         Ok(Self { door, patience })
+    }
+
+    #[must_use]
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     pub fn local(control: Control) -> Self {

@@ -10,9 +10,10 @@ use rollway_rollout::NewSession;
 use serde_json::{Value, json};
 
 use super::client::{json_of, succeeded};
-use super::process::{Signals, print_line};
+use super::process::Signals;
 use super::rollout::{Ending, Rollout};
 use super::run::through_stdio;
+use super::show;
 use crate::config::{Config, Kind, ProcessConfig, UpstreamConfig};
 use crate::egress::{Policy, Upstream};
 
@@ -28,19 +29,17 @@ pub async fn main() -> anyhow::Result<ExitCode> {
         Kind::Process(ProcessConfig { command, ..ProcessConfig::default() }),
     )]);
     let asked = NewSession { id: Some("demo".into()), ..NewSession::default() };
-    let rollout = Rollout::own(config, data.path(), asked, None).await?;
+    let rollout = Rollout::own(config, data.path(), asked, None, false).await?;
 
-    eprintln!("agent → tunnel → gRPC over stdio → gateway → supervised mock model\n");
+    eprintln!("agent → tunnel → gRPC over stdio → gateway → supervised mock model");
     let sandbox =
         [&program, "tunnel", "--stdio", "--", &program, AGENT_SUBCOMMAND].map(OsString::from);
     let exit = through_stdio(&sandbox, &rollout, &mut signals).await?;
     let code = rollout.finish(Ending::Exited(exit), &mut signals).await?;
 
-    eprintln!("\nThe trajectory, as a trainer pulls it from /trace:\n");
-    print_line(format!(
-        "{:#}",
-        rollout.client.json(Method::GET, "/trace/demo", &Value::Null).await?
-    ))?;
+    let trajectory = rollout.client.json(Method::GET, "/trace/demo", &Value::Null).await?;
+    let mut out = show::trajectories(&rollout.client, Some(&rollout.id)).await;
+    writeln!(out, "{trajectory}")?;
     rollout.stop().await?;
     Ok(code)
 }
@@ -57,7 +56,6 @@ pub async fn agent() -> anyhow::Result<ExitCode> {
         json!({"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]});
     let tools = json!([{"type": "function", "function": {"name": "count_words", "parameters": parameters}}]);
     let task = "How many words are in this sentence?";
-    println!("user:      {task}");
     let mut messages = vec![json!({"role": "user", "content": task})];
     loop {
         ensure!(messages.len() < 10, "the model never gave an answer");
@@ -69,12 +67,11 @@ pub async fn agent() -> anyhow::Result<ExitCode> {
         let message = reply["choices"][0]["message"].clone();
         let call = &message["tool_calls"][0];
         let Some(arguments) = call["function"]["arguments"].as_str() else {
-            println!("assistant: {}", message["content"].as_str().unwrap_or_default());
+            println!("the agent answers: {}\n", message["content"].as_str().unwrap_or_default());
             return Ok(ExitCode::SUCCESS);
         };
         let text = serde_json::from_str::<Value>(arguments)?["text"].as_str().map(String::from);
         let count = text.unwrap_or_default().split_whitespace().count();
-        println!("assistant: calls count_words with {arguments}\ntool:      {count}");
         let result =
             json!({"role": "tool", "tool_call_id": call["id"], "content": count.to_string()});
         messages.extend([message, result]);

@@ -1,5 +1,7 @@
 //! The command line.
 
+mod inert;
+mod probe;
 mod process;
 mod tunnel;
 
@@ -9,6 +11,8 @@ mod acp;
 mod check;
 #[cfg(feature = "gateway")]
 mod client;
+#[cfg(feature = "gateway")]
+mod completions;
 #[cfg(feature = "gateway")]
 mod demo;
 #[cfg(feature = "gateway")]
@@ -26,7 +30,11 @@ mod serve;
 #[cfg(feature = "gateway")]
 mod session;
 #[cfg(feature = "gateway")]
+mod show;
+#[cfg(feature = "gateway")]
 mod sidecar;
+#[cfg(feature = "gateway")]
+mod status;
 #[cfg(feature = "gateway")]
 mod trace;
 
@@ -39,6 +47,12 @@ use crate::secret::redact_message;
 /// A recording gateway between sandboxed LLM agents and the models they call.
 #[derive(Parser)]
 #[command(name = "rollway", bin_name = "rollway", version)]
+#[cfg_attr(
+    feature = "gateway",
+    command(after_help = "Examples:
+  rollway demo
+  rollway run --upstream http://127.0.0.1:8000 --reward ./grade.sh -- python agent.py")
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -51,12 +65,15 @@ enum Command {
     Gateway(Box<GatewayCommand>),
     /// The sandbox's side: serve an agent on loopback, and carry its calls to a gateway
     Tunnel(Box<tunnel::Args>),
+    /// Exit with 0 if a gateway or a tunnel is ready, as a container's probe
+    Probe(probe::Args),
 }
 
 #[cfg(feature = "gateway")]
 #[derive(Subcommand)]
 enum GatewayCommand {
     /// Show the whole path of a call, with no key, model or network
+    #[command(after_help = "Examples:\n  rollway demo\n  rollway demo | jq .conversations")]
     Demo,
     /// Run the gateway until SIGTERM
     Serve(serve::Args),
@@ -66,12 +83,17 @@ enum GatewayCommand {
     Attach(run::AttachArgs),
     /// Make, list, finish and delete sessions
     Session(session::Args),
-    /// Print trajectories, one JSON line each
+    /// Print trajectories: transcripts on a terminal, else one JSON line each
     Trace(trace::Args),
+    /// Show a running gateway's upstreams, sidecars and counts
+    Status(status::Args),
     /// Validate the config, start the sidecars and probe the upstreams
+    #[command(after_help = check::EXAMPLES)]
     Check(flags::GatewayFlags),
     /// Run a built-in sidecar as a plain HTTP server
     Sidecar(sidecar::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
     #[command(hide = true, name = demo::AGENT_SUBCOMMAND)]
     DemoAgent,
     #[command(hide = true, name = crate::supervisor::warden::SUBCOMMAND)]
@@ -88,7 +110,7 @@ pub fn main() -> ExitCode {
     run(command).unwrap_or_else(|error| {
         let reader_left = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;
         if !error.downcast_ref().is_some_and(reader_left) {
-            eprintln!("rollway: {}", redact_message(&format!("{error:#}")));
+            eprintln!("rollway: {}", inert::message(&redact_message(&format!("{error:#}"))));
         }
         ExitCode::FAILURE
     })
@@ -97,6 +119,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Tunnel(args) => process::block_on(tunnel::main(*args)),
+        Command::Probe(args) => process::block_on(probe::main(args)),
         #[cfg(feature = "gateway")]
         Command::Gateway(command) => match *command {
             GatewayCommand::Demo => process::block_on(demo::main()),
@@ -106,6 +129,10 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             GatewayCommand::Attach(args) => process::block_on(run::attach(args)),
             GatewayCommand::Session(args) => process::block_on(session::main(args)),
             GatewayCommand::Trace(args) => process::block_on(trace::main(args)),
+            GatewayCommand::Status(args) => process::block_on(status::main(args)),
+            GatewayCommand::Completions(args) => {
+                completions::main(&args, &<Cli as clap::CommandFactory>::command())
+            }
             GatewayCommand::Check(flags) => process::block_on(check::main(flags)),
             GatewayCommand::Sidecar(args) => process::block_on(sidecar::main(args)),
             GatewayCommand::Warden { words } => {

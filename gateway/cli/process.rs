@@ -1,10 +1,11 @@
 //! What every command needs of its process: a runtime, a log, signals and a line on stdout.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
 
+use super::inert;
 use crate::secret::{self, Secret, Text};
 
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -33,7 +34,9 @@ struct RedactedStderr;
 
 impl Write for RedactedStderr {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        io::stderr().write_all(&secret::redact(line, Text::Diagnostic)).map(|()| line.len())
+        let clean = secret::redact(line, Text::Diagnostic);
+        let shown = inert::message(&String::from_utf8_lossy(&clean)) + "\n";
+        io::stderr().write_all(shown.as_bytes()).map(|()| line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -70,5 +73,8 @@ impl Signals {
 }
 
 pub fn print_line(line: impl std::fmt::Display) -> io::Result<()> {
+    if io::stdout().is_terminal() {
+        return writeln!(io::stdout(), "{}", inert::message(&line.to_string()));
+    }
     writeln!(io::stdout(), "{line}")
 }

@@ -17,6 +17,7 @@ use super::flags::GatewayFlags;
 use super::process::Signals;
 use super::reward;
 use super::session::SessionFlags;
+use super::show::{self, Source};
 use crate::agent::Exit;
 use crate::config::Config;
 use crate::control::token;
@@ -58,6 +59,8 @@ pub struct Rollout {
     pub client: Client,
     resumes: u64,
     reward: Option<String>,
+    /// None when nothing is kept to look at.
+    source: Option<Source>,
     own: Option<Own>,
 }
 
@@ -65,7 +68,7 @@ struct Own {
     gateway: Gateway,
     control: Server,
     /// Keeps other processes from taking the session, or expiring it.
-    _held: Arc<Live>,
+    _held: Option<Arc<Live>>,
 }
 
 /// How the agent's part of a rollout ended.
@@ -78,23 +81,33 @@ pub enum Ending {
 }
 
 impl Flags {
-    pub async fn start(self) -> anyhow::Result<Rollout> {
+    pub async fn start(self, has_agent: bool) -> anyhow::Result<Rollout> {
         let data = self.gateway.data.folder()?;
         let asked = self.settings.into_request(self.session);
         let rollout = match &self.remote.connect {
             Some(url) => Rollout::remote(url, self.remote.ca_file.as_deref(), &data, asked).await,
-            None => Rollout::own(self.gateway.config()?, &data, asked, self.control).await,
+            None => {
+                let may_have_ended = !has_agent && self.control.is_some();
+                let config = self.gateway.config()?;
+                Rollout::own(config, &data, asked, self.control, may_have_ended).await
+            }
         };
-        Ok(Rollout { reward: self.reward, ..rollout? })
+        let ConnectFlags { connect, ca_file } = self.remote;
+        let data = self.gateway.data.is_given().then_some(data);
+        let source = Some(Source { connect, ca_file, data });
+        Ok(Rollout { reward: self.reward, source, ..rollout? })
     }
 }
 
 impl Rollout {
+    /// With `may_have_ended`, a session that takes no more calls is served all the same: a pod's
+    /// sidecar that restarts while it is graded must still take the reward, and export.
     pub async fn own(
         config: Config,
         data: &Path,
         mut asked: NewSession,
         control: Option<Address>,
+        may_have_ended: bool,
     ) -> anyhow::Result<Self> {
         let listener = match control {
             Some(address) => Some(Listener::bind(&address).await.context("--control")?),
@@ -102,15 +115,28 @@ impl Rollout {
         };
         let withheld = config.key_variables();
         let gateway = Gateway::start(config, data, &os::own_program()?).await?;
+        let client = Client::local(gateway.control(None, CancellationToken::new()));
+        asked.queue.get_or_insert(OWN_QUEUE.into());
+        let known = asked.id.as_ref().and_then(|id| gateway.sessions.store.get(id).ok());
+        let (id, key, resumes, held) = match known.filter(|known| may_have_ended && known.closed) {
+            Some(closed) => {
+                tracing::warn!(
+                    "session {:?} takes no more calls; serving only --control",
+                    closed.id
+                );
+                (closed.id, Secret::generate(), closed.resumes, None)
+            }
+            None => {
+                let Opened { id, key, resumes, .. } = open_session(&client, asked).await?;
+                let held = gateway.sessions.hold(&id)?;
+                (id, key, resumes, Some(held))
+            }
+        };
         let control = Server::on_this_runtime();
         if let Some(listener) = listener {
             tracing::info!("the control API is at {}", listener.url());
             gateway.serve_control(&control, listener, token::find_or_make(data)?, None);
         }
-        let client = Client::local(gateway.control(None, CancellationToken::new()));
-        asked.queue.get_or_insert(OWN_QUEUE.into());
-        let Opened { id, key, resumes, .. } = open_session(&client, asked).await?;
-        let held = gateway.sessions.hold(&id)?;
         let door = with_key(gateway.forward.clone(), key.header("Bearer ")?);
         Ok(Self {
             id,
@@ -119,6 +145,7 @@ impl Rollout {
             client,
             resumes,
             reward: None,
+            source: None,
             own: Some(Own { gateway, control, _held: held }),
         })
     }
@@ -147,6 +174,7 @@ impl Rollout {
             client,
             resumes,
             reward: None,
+            source: None,
             own: None,
         })
     }
@@ -196,7 +224,8 @@ impl Rollout {
                 }
             }
         }
-        self.client.json(Method::POST, &format!("{session}/finish"), &end).await?;
+        let ended = self.client.json(Method::POST, &format!("{session}/finish"), &end).await?;
+        self.source.iter().for_each(|source| show::summary(&ended, source));
         failure.map_or(Ok(code.into()), Err)
     }
 

@@ -42,7 +42,7 @@ pub struct AttachArgs {
 pub async fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
     let task = args.acp.task(&mut args.side)?;
     let listener = args.side.bind().await?;
-    roll(args.flags, async |rollout, signals| {
+    roll(args.flags, !args.side.agent.is_empty(), async |rollout, signals| {
         if let Some(task) = task {
             return task.run(&args.side, listener, rollout, signals).await.map(Some);
         }
@@ -54,7 +54,7 @@ pub async fn run(mut args: RunArgs) -> anyhow::Result<ExitCode> {
 }
 
 pub async fn attach(args: AttachArgs) -> anyhow::Result<ExitCode> {
-    roll(args.flags, async |rollout, signals| {
+    roll(args.flags, true, async |rollout, signals| {
         through_stdio(&args.command, rollout, signals).await.map(Some)
     })
     .await
@@ -62,16 +62,16 @@ pub async fn attach(args: AttachArgs) -> anyhow::Result<ExitCode> {
 
 async fn roll(
     flags: Flags,
+    has_agent: bool,
     agent: impl AsyncFnOnce(&Rollout, &mut Signals) -> anyhow::Result<Option<Exit>>,
 ) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::new()?;
-    let rollout = signals.interrupt(flags.start()).await?;
+    let rollout = signals.interrupt(flags.start(has_agent)).await?;
     let ending = match agent(&rollout, &mut signals).await {
         Ok(exit) => exit.map_or(Ending::Served, Ending::Exited),
         Err(error) => Ending::Failed(error),
     };
     let code = rollout.finish(ending, &mut signals).await;
-    tracing::info!("session {} has ended; `rollway trace {0}` shows it", rollout.id);
     rollout.stop().await?;
     code
 }

@@ -1,5 +1,6 @@
 //! `rollway session`: the control API from a shell.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -11,10 +12,7 @@ use serde_json::{Value, json};
 use super::client::{Client, ConnectFlags, escaped, query};
 use super::flags::DataFlag;
 use super::process::print_line;
-use super::{reward, serve};
-use crate::control::token;
-
-const USUAL_CONTROL: &str = "http://127.0.0.1:7421";
+use super::{reward, show};
 
 #[derive(clap::Args)]
 #[command(
@@ -32,6 +30,9 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make a session, and print its id, key and url
+    #[command(
+        after_help = "Example:\n  rollway session new --group task-7 --group-size 8 --max-calls 50"
+    )]
     New {
         /// Its id [default: a random one]
         #[arg(long, alias = "session")]
@@ -39,27 +40,53 @@ enum Action {
         #[command(flatten)]
         flags: SessionFlags,
     },
-    /// Print sessions, one JSON line each
+    /// Print sessions: a table on a terminal, else one JSON line each
+    #[command(after_help = "Example:\n  rollway session list --group task-7 --state finished")]
     List {
+        /// Only this queue
         #[arg(long)]
         queue: Option<String>,
+        /// Only this group
         #[arg(long)]
         group: Option<String>,
         /// open, finished, aborted or expired
         #[arg(long)]
         state: Option<String>,
     },
+    /// Take no more calls for a session, while it is graded
+    #[command(after_help = "Example:\n  rollway session close ID")]
+    Close {
+        id: String,
+        #[command(flatten)]
+        retry: Retry,
+    },
     /// End a session, and publish its trajectory
+    #[command(after_help = "Example:\n  rollway session finish ID --reward 0.5")]
     Finish {
         id: String,
+        /// Its reward [default: none]
         #[arg(long, allow_negative_numbers = true, value_parser = reward::parse)]
         reward: Option<f64>,
+        /// A file whose last line is its reward. Without a number there, the session stays open
+        #[arg(long, value_name = "FILE", conflicts_with = "reward")]
+        reward_file: Option<PathBuf>,
         /// A JSON object to add to its `meta`
         #[arg(long, value_name = "JSON", value_parser = object)]
         meta: Option<Fields>,
+        #[command(flatten)]
+        retry: Retry,
     },
     /// Delete a session and its calls
+    #[command(after_help = "Example:\n  rollway session delete ID")]
     Delete { id: String },
+}
+
+// For the requests that are harmless to repeat.
+#[derive(clap::Args)]
+struct Retry {
+    /// Keep trying for this long to reach a gateway that is restarting
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    retry_for: u64,
 }
 
 #[derive(clap::Args)]
@@ -114,18 +141,16 @@ impl SessionFlags {
 }
 
 pub async fn main(Args { action, remote, data }: Args) -> anyhow::Result<ExitCode> {
-    let (may_guess, data) = (!data.is_given(), data.folder()?);
     // Only a new session needs a gateway, for its URL. The rest also works on a folder alone.
-    let needs_gateway = matches!(action, Action::New { .. });
-    let has_token = std::env::var_os(token::VARIABLE).is_some();
-    let usual = (may_guess && has_token).then(|| USUAL_CONTROL.into());
-    let client = match remote.connect.or_else(|| serve::control_url(&data)).or(usual) {
-        Some(url) => Client::remote(&url, remote.ca_file.as_deref(), &data, Duration::ZERO)?,
-        None if needs_gateway => anyhow::bail!(
-            "no `rollway serve` is using {}; start one, or give --connect",
-            data.display()
-        ),
-        None => Client::of_folder(&data)?,
+    let client = match &action {
+        Action::New { .. } => remote.gateway(&data)?,
+        _ => remote.any_gateway(&data)?.map_or_else(|| Client::of_folder(&data.folder()?), Ok)?,
+    };
+    let client = match &action {
+        Action::Close { retry, .. } | Action::Finish { retry, .. } => {
+            client.with_patience(Duration::from_secs(retry.retry_for))
+        }
+        _ => client,
     };
     let (method, path, body) = match action {
         Action::List { queue, group, state } => return list(&client, queue, group, state).await,
@@ -135,10 +160,13 @@ pub async fn main(Args { action, remote, data }: Args) -> anyhow::Result<ExitCod
         Action::Delete { id } => {
             (Method::DELETE, format!("/sessions/{}", escaped(&id)), Value::Null)
         }
-        Action::Finish { id, reward, meta } => (
+        Action::Close { id, .. } => {
+            (Method::POST, format!("/sessions/{}/close", escaped(&id)), Value::Null)
+        }
+        Action::Finish { id, reward, reward_file, meta, .. } => (
             Method::POST,
             format!("/sessions/{}/finish", escaped(&id)),
-            json!({"reward": reward, "meta": meta}),
+            json!({"reward": reward_file.as_deref().map(reward::read).transpose()?.or(reward), "meta": meta}),
         ),
     };
     print_line(client.json(method, &path, &body).await?)?;
@@ -157,7 +185,7 @@ async fn list(
         let query = query(&filter.map(|(name, value)| (name, value.as_deref())));
         let page =
             client.json(Method::GET, &format!("/sessions{query}&limit=1000"), &Value::Null).await?;
-        page["sessions"].as_array().into_iter().flatten().try_for_each(print_line)?;
+        show::sessions(page["sessions"].as_array().map_or(&[], Vec::as_slice))?;
         after = page["next"].as_str().map(String::from);
         if after.is_none() {
             return Ok(ExitCode::SUCCESS);

@@ -42,6 +42,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Kind {
     /// A model that needs no key, GPU or network
+    #[command(after_help = "Example:\n  rollway sidecar mock --script script.toml --port 8000")]
     Mock {
         /// The pause before each token
         #[arg(long, value_name = "MS", default_value_t = 0)]
@@ -51,6 +52,7 @@ enum Kind {
         script: Option<PathBuf>,
     },
     /// Answers from a snapshot, which `rollway trace --view calls` wrote
+    #[command(after_help = "Example:\n  rollway sidecar replay --from calls.jsonl --port 8000")]
     Replay {
         /// The snapshot
         #[arg(long = "from", value_name = "FILE")]
@@ -64,6 +66,9 @@ enum Kind {
     /// A local coding agent, over the Agent Client Protocol, as a model
     Acp(acp::SidecarFlags),
     /// Lets any of the three APIs reach an upstream that speaks one
+    #[command(
+        after_help = "Example:\n  rollway sidecar translate --speaks chat --next http://127.0.0.1:8000 --port 8001"
+    )]
     Translate {
         /// The API of the next hop: chat, messages or responses
         #[arg(long, value_name = "API", value_parser = word::<Api>)]

@@ -1,7 +1,7 @@
 //! `rollway trace`: trajectories as JSON lines.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -70,7 +70,7 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
         Some(path) => Box::new(
             File::create(path).with_context(|| format!("cannot write {}", path.display()))?,
         ),
-        None => Box::new(io::stdout()),
+        None => super::show::trajectories(&client, args.id.as_deref()).await,
     };
     if !args.redact.is_empty() {
         out = Box::new(Redacting::new(out, args.redact.clone()));

@@ -14,6 +14,7 @@ use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::time::timeout;
 
+use super::probe;
 use super::process::Signals;
 use crate::agent::{self, Access, Exit};
 use crate::net::{Address, Door, Io, Listener, Place, Server};
@@ -26,9 +27,9 @@ const PORT_WITHOUT_AGENT: u16 = 7400;
 const DRAIN: Duration = Duration::from_secs(25);
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  ROLLWAY_SESSION_KEY=… rollway tunnel --gateway http://10.0.0.2:7420 -- python agent.py"
-)]
+#[command(after_help = "Examples:
+  ROLLWAY_SESSION_KEY=… rollway tunnel --gateway http://10.0.0.2:7420 -- python agent.py
+  rollway tunnel --gateway http://10.0.0.2:7420 --key-file /session/key")]
 pub struct Args {
     /// The gateway: http://HOST:PORT, https://HOST:PORT or unix:PATH
     #[arg(long, value_name = "URL", required_unless_present = "stdio", conflicts_with = "stdio")]
@@ -119,7 +120,7 @@ impl AgentSide {
     ) -> anyhow::Result<Option<Exit>> {
         if self.agent.is_empty() {
             let (server, url) = (Server::on_this_runtime(), listener.url());
-            server.serve(listener, agent_door(gateway, None));
+            server.serve(listener, probe::answering(agent_door(gateway, None)));
             let mut out: Box<dyn Write> =
                 if stdio_is_taken { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
             writeln!(out, "{}", json!({"url": url}))?;
