@@ -75,6 +75,8 @@ provide_s3() { provide s3 tests/real/tools/s3.txt from_conda; }
 provide_templates() { provide templates tests/real/tools/templates.txt files_from_pypi; }
 provide_monitoring() { provide monitoring tests/real/tools/monitoring.txt from_pypi; }
 provide_prometheus() { provide prometheus tests/real/tools/prometheus.txt from_debian; }
+provide_cluster() { provide cluster tests/real/tools/cluster.txt from_conda; }
+provide_linters() { provide linters tests/real/tools/linters.txt from_conda; }
 
 # offline COMMAND...: becomes COMMAND, with loopback as its only network. Nothing it starts outlives it.
 offline() {
