@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from harness import llama
+from harness.cluster.node import Node
 from harness.gateway import Gateway
 from harness.scripted import ScriptedChat
 from harness.shell import Shell
@@ -54,6 +55,13 @@ def scripted():
     """`scripted([Reply(…), …])` or `scripted(function)` gives a running ScriptedChat."""
     with contextlib.ExitStack() as stack:
         yield lambda script: stack.enter_context(contextlib.closing(ScriptedChat(script)))
+
+
+@pytest.fixture
+def node(shell):
+    """`node.apply(render("sidecar"))` gives the pods of a layout in deploy/kubernetes."""
+    with contextlib.closing(Node(shell)) as node:
+        yield node
 
 
 @pytest.fixture(scope="session")
