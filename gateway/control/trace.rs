@@ -5,7 +5,7 @@ mod answer;
 use std::time::Duration;
 
 use axum::Json;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, StatusCode};
 use rollway_rollout::{
     self as rollout, Cursor, DEFAULT_QUEUE, Page, Pick, Store, Trajectory, View,
@@ -24,6 +24,7 @@ use crate::sessions::store_error;
 
 /// A page ends early once its trajectories are this large, so that it fits in memory.
 const MAX_PAGE_BYTES: usize = 32 << 20;
+const POSITIONS: &str = "x-rollway-positions";
 const MAX_WAIT_S: f64 = 3600.0;
 /// Other processes publish to the same store, and cannot wake a long poll.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
@@ -42,6 +43,9 @@ pub struct Pull {
     state: Option<rollout::State>,
     min_reward: Option<f64>,
     max_reward: Option<f64>,
+    /// Lists each trajectory's position in a header, for a cursor within the page.
+    #[serde(default)]
+    positions: bool,
 }
 
 /// A cursor names its queue. One that is asked for too must be the same.
@@ -61,7 +65,8 @@ pub async fn page(
     headers: HeaderMap,
     Query(pull): Query<Pull>,
 ) -> Answer<Response> {
-    let Pull { queue, view, after, limit, wait, group, state, min_reward, max_reward } = pull;
+    let Pull { queue, view, after, limit, wait, group, state, min_reward, max_reward, positions } =
+        pull;
     let mut after = match after {
         Some(cursor) => cursor_in(&cursor, queue.as_deref())?,
         None => control.sessions.store.start_of(queue.as_deref().unwrap_or(DEFAULT_QUEUE)),
@@ -73,21 +78,23 @@ pub async fn page(
     loop {
         let published = control.sessions.published.notified();
         let (pick, mut answer) = (pick.clone(), Gathered::accepted_by(&headers));
-        let (answer, count, next) = in_background(&control, move |store| {
+        let (answer, given, next) = in_background(&control, move |store| {
             loop {
                 let page = store.ended_after(&after, &pick, limit)?;
-                let (count, next) = gather(store, &page, view, &mut answer)?;
+                let (given, next) = gather(store, &page, view, &mut answer)?;
                 // A page whose sessions were all deleted just now is not the end of the queue.
-                if count > 0 || page.sessions.is_empty() {
-                    return Ok((answer, count, next));
+                if !given.is_empty() || page.sessions.is_empty() {
+                    return Ok((answer, given, next));
                 }
                 after = next;
             }
         })
         .await?;
         let left = deadline.saturating_duration_since(Instant::now());
-        if count > 0 || left.is_zero() || control.draining.is_cancelled() {
-            return Ok(answer.respond(view, Some(next)));
+        if !given.is_empty() || left.is_zero() || control.draining.is_cancelled() {
+            let listed = || given.iter().map(u64::to_string).collect::<Vec<_>>().join(",");
+            let header = positions.then(|| [(POSITIONS, listed())]);
+            return Ok((header, answer.respond(view, Some(next))).into_response());
         }
         after = next;
         tokio::select! {
@@ -97,31 +104,31 @@ pub async fn page(
     }
 }
 
-/// Gives how many trajectories it added, and the cursor after them. One that cannot be read ends
+/// Gives the positions of what it added, and the cursor after that. One that cannot be read ends
 /// the page, so that it is a clear error at the start of the next.
 fn gather(
     store: &Store,
     page: &Page,
     view: View,
     answer: &mut Gathered,
-) -> Result<(usize, Cursor), rollout::Error> {
-    let (mut count, mut bytes) = (0, 0);
+) -> Result<(Vec<u64>, Cursor), rollout::Error> {
+    let (mut given, mut bytes) = (Vec::new(), 0);
     for (nth, session) in page.sessions.iter().enumerate() {
         let added = Trajectory::read(store, session, view).and_then(|trajectory| {
             bytes += trajectory.size();
             answer.push(trajectory, view)
         });
         match added {
-            Ok(()) => count += 1,
+            Ok(()) => given.extend(session.position()),
             Err(rollout::Error::NotFound(_)) => {}
-            Err(error) if count == 0 => return Err(error),
-            Err(_) => return Ok((count, page.after(nth))),
+            Err(error) if given.is_empty() => return Err(error),
+            Err(_) => return Ok((given, page.after(nth))),
         }
         if bytes >= MAX_PAGE_BYTES {
-            return Ok((count, page.after(nth + 1)));
+            return Ok((given, page.after(nth + 1)));
         }
     }
-    Ok((count, page.next.clone()))
+    Ok((given, page.next.clone()))
 }
 
 async fn in_background<T: Send + 'static>(

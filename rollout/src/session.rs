@@ -157,6 +157,11 @@ impl Session {
         self.place.number
     }
 
+    /// An ended session's rank, which is the last part of the cursor after it.
+    pub fn position(&self) -> Option<u64> {
+        self.place.position
+    }
+
     pub fn idle_timeout(&self) -> Duration {
         Duration::from_secs_f64(self.idle_timeout_s)
     }
