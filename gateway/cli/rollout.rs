@@ -41,6 +41,9 @@ pub struct Flags {
     /// A shell command to run after the agent. Its last line is the reward
     #[arg(long, value_name = "CMD")]
     reward: Option<String>,
+    /// Close the session after the agent, for the caller to grade and finish
+    #[arg(long, conflicts_with = "reward", requires_all = ["connect", "session"])]
+    no_finish: bool,
     /// Serve the control API here too
     #[arg(long, value_name = "ADDR")]
     control: Option<Address>,
@@ -61,6 +64,7 @@ pub struct Rollout {
     reward: Option<String>,
     /// None when nothing is kept to look at.
     source: Option<Source>,
+    no_finish: bool,
     own: Option<Own>,
 }
 
@@ -95,7 +99,7 @@ impl Flags {
         let ConnectFlags { connect, ca_file } = self.remote;
         let data = self.gateway.data.is_given().then_some(data);
         let source = Some(Source { connect, ca_file, data });
-        Ok(Rollout { reward: self.reward, source, ..rollout? })
+        Ok(Rollout { reward: self.reward, no_finish: self.no_finish, source, ..rollout? })
     }
 }
 
@@ -146,6 +150,7 @@ impl Rollout {
             resumes,
             reward: None,
             source: None,
+            no_finish: false,
             own: Some(Own { gateway, control, _held: held }),
         })
     }
@@ -175,6 +180,7 @@ impl Rollout {
             resumes,
             reward: None,
             source: None,
+            no_finish: false,
             own: None,
         })
     }
@@ -208,9 +214,15 @@ impl Rollout {
             "session {:?} expired under its agent; raise --idle-timeout",
             self.id
         );
-        if let Some(script) = self.reward.as_ref().filter(|_| end.get("state").is_none()) {
+        let is_graded = end.get("state").is_none() && (self.reward.is_some() || self.no_finish);
+        if is_graded {
             // Whatever the agent left running must not add calls while it is graded.
             self.client.json(Method::POST, &format!("{session}/close"), &Value::Null).await?;
+        }
+        if self.no_finish && failure.is_none() {
+            return Ok(code.into());
+        }
+        if let Some(script) = self.reward.as_ref().filter(|_| is_graded) {
             match reward::grade(script, &self.withheld, &self.id, code, signals.next()).await {
                 Ok(Some(reward)) => end["reward"] = reward.into(),
                 Ok(None) => {
