@@ -69,3 +69,20 @@ def llama_server(tmp_path_factory):
     """The URL of one llama-server with SmolLM2, shared by all tests."""
     with contextlib.closing(Shell(tmp_path_factory.mktemp("llama"))) as shell:
         yield llama.start(shell)
+
+
+@pytest.fixture
+def gateways(tmp_path):
+    """`gateways()` or `gateways(config=toml)` gives a started Gateway of the Python package."""
+    import rollway
+
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def start(config='[sidecar.model]\nkind = "mock"', **options):
+            path = tmp_path / f"own-{next(numbers)}.toml"
+            path.write_text(config)
+            gateway = rollway.Gateway(config=path, data=path.with_suffix(""), **options)
+            return stack.enter_context(gateway)
+
+        yield start

@@ -77,6 +77,7 @@ provide_monitoring() { provide monitoring tests/real/tools/monitoring.txt from_p
 provide_prometheus() { provide prometheus tests/real/tools/prometheus.txt from_debian; }
 provide_cluster() { provide cluster tests/real/tools/cluster.txt from_conda; }
 provide_linters() { provide linters tests/real/tools/linters.txt from_conda; }
+provide_trainers() { provide trainers tests/real/tools/trainers.txt files_from_pypi; }
 
 # offline COMMAND...: becomes COMMAND, with loopback as its only network. Nothing it starts outlives it.
 offline() {
