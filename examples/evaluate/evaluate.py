@@ -71,14 +71,14 @@ async def main(args: argparse.Namespace) -> int:
         async for rollout in gw.trace(queue=queue):
             rewards[str(rollout.group)].append(rollout.reward)
 
-    rewards = {**dict(sorted(rewards.items())), "all": sum(rewards.values(), [])}
+    overall = [reward for given in rewards.values() for reward in given]
     print(f"{'task':20} graded ungraded reward")
-    for name, given in rewards.items():
+    for name, given in [*sorted(rewards.items()), ("all", overall)]:
         graded = [reward for reward in given if reward is not None]
         score = f"{mean(graded):.2f}" if graded else "-"
         print(f"{name:20} {len(graded):6} {len(given) - len(graded):8} {score:>6}")
     print(f"`rollway trace --queue {queue}` shows the rollouts", file=sys.stderr)
-    return 1 if None in rewards["all"] else 0
+    return 1 if None in overall else 0
 
 
 if __name__ == "__main__":

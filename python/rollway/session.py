@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self, SupportsFloat, TypedDict
 
-from rollway.errors import AgentLost, BadRequest, RollwayError, Unavailable
+from rollway.errors import AgentLost, BadRequest, Conflict, RollwayError, Unavailable
 from rollway.link import Json, Link, StrPath, log, segment
 from rollway.process import Child
 from rollway.trajectory import Trajectory, View
@@ -71,7 +71,7 @@ class Session(Access):
         self._path = f"/sessions/{segment(self.id)}"
         self._withheld = withheld
         self._agent_exit: int | None = None
-        self._has_ended = False
+        self._is_closed = self._has_ended = False
 
     def finish(
         self, reward: SupportsFloat | None = None, *, meta: Mapping[str, Any] | None = None
@@ -82,6 +82,7 @@ class Session(Access):
     def close(self) -> None:
         """Revokes the key and stops the idle clock, while a slow grader works."""
         self._link.ask("POST", f"{self._path}/close")
+        self._is_closed = True
 
     def trajectory(self, view: View = "conversations") -> Trajectory:
         """What is recorded so far, for a grader."""
@@ -125,6 +126,8 @@ class Session(Access):
             raise BadRequest('give the command as a list of words, such as ["python", "agent.py"]')
         if subprocess.PIPE in (popen.get("stdout"), popen.get("stderr")):
             raise BadRequest("nothing would read that pipe; give an open file for the output")
+        if self._is_closed or self._has_ended:
+            raise Conflict(f"session {self.id} is closed; make a session for each run of an agent")
         link = self._link
         flags = [f"--connect={link.url}", f"--session={self.id}", "--no-finish"]
         flags += [f"--ca-file={link.ca_file}"] if link.ca_file else []
@@ -146,5 +149,5 @@ class Session(Access):
         # Only an agent that ran to its end leaves the session closed and not yet published.
         if now["state"] != "open" or not now["closed"]:
             raise AgentLost(f"the agent of session {self.id} did not run to an end; see its stderr")
-        self._agent_exit = status
+        self._agent_exit, self._is_closed = status, True
         return status

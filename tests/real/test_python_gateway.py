@@ -16,6 +16,7 @@ import rollway
 from harness.package import PACKAGE_ENV, is_alive, publish, say, until
 from harness.sandbox import sandboxed
 from harness.scripted import Reply
+from harness.tls import Authority
 
 SDKS = """
 import anthropic, openai
@@ -191,12 +192,24 @@ def test_the_control_api_can_be_a_unix_socket(gateways, tmp_path):
     assert [publish(gw)] == [each.session for each in gw.trace()]
 
 
+def test_tls_is_checked_against_the_given_authority(serve, shell, refusing_url):
+    tls = Authority(shell)
+    served = serve("--upstream", refusing_url, "--tls-cert", tls.cert, "--tls-key", tls.key)
+    url, token = served.control_url, served.admin_env["ROLLWAY_ADMIN_TOKEN"]
+    with pytest.raises(rollway.GatewayError, match="ca_file"):
+        rollway.Client(url, token).session()
+    with rollway.Client(url, token, ca_file=tls.ca).session() as s:
+        assert s.run(["true"]) == 0
+
+
 def test_a_sandboxed_agent_is_graded_from_python(gateways, shell):
     gw = gateways()
     with gw.session() as s:
         assert (
             s.attach(sandboxed(shell, sys.executable, "-c", CALL + "exit(3)"), env=shell.env) == 3
         )
+        with pytest.raises(rollway.Conflict, match="closed"):
+            s.run(["true"])
         s.finish(reward=len(s.trajectory("calls").calls))
     with pytest.raises(rollway.AgentLost), gw.session() as s:
         s.attach(sandboxed(shell, "no-such-agent"), env=shell.env)

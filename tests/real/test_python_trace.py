@@ -102,16 +102,17 @@ def test_groups_come_whole_and_once_from_any_saved_cursor(gateways, small_pages,
     assert ids(client.trace()) == []
 
 
-def test_a_group_that_never_fills_can_be_given_up(gateways):
+def test_a_group_that_never_fills_can_be_given_up(gateways, monkeypatch):
+    monkeypatch.setattr("rollway.feed._LONG_POLL_S", 0.1)
     gw = gateways()
     stale = publish(gw, group="a", group_size=2)
-    [short] = islice(gw.groups(follow=True, give_up_after=0.5), 1)
+    [short] = islice(gw.groups(follow=True, give_up_after=2), 1)
     assert (ids(short), short.whole) == ([stale], False)
     # Read later, the leftover still takes no member of the name's next use.
     sessions = [gw.session(group="a", group_size=2) for _ in range(2)]
     for session in sessions:
         session.finish(1)
-    groups = gw.groups(give_up_after=0.5)
+    groups = gw.groups(give_up_after=2)
     assert [ids(group) for group in groups] == [[stale], [each.id for each in sessions]]
     assert groups.acknowledge() == 3
 
