@@ -67,6 +67,7 @@ impl Gateway {
         let tracer = wiring.tracer.clone();
         sessions.tracer.get_or_init(|| tracer.clone());
         let hops = Hops::start(wiring);
+        crate::viewer::keep_vocabularies(&sessions.store, &hops.wiring);
         let processes = hops.wiring.hops.values().filter_map(|wired| wired.process.as_ref());
         if let Err(error) =
             futures_util::future::try_join_all(processes.map(|process| process.running())).await

@@ -32,6 +32,8 @@ mod supervisor;
 #[cfg(feature = "gateway")]
 mod telemetry;
 #[cfg(feature = "gateway")]
+mod viewer;
+#[cfg(feature = "gateway")]
 mod wiring;
 
 pub use net::{Address, Listener, Server};

@@ -28,6 +28,7 @@ pub struct Wired {
     pub queue: Option<Arc<Queue>>,
     pub upstream: Option<Arc<Upstream>>,
     pub process: Option<Arc<Supervised>>,
+    pub vocabulary: Option<rollway_tito::Vocabulary>,
     /// The `set` of the hop that ends this chain.
     set: Fields,
 }
@@ -73,6 +74,7 @@ impl Wiring {
         let required_next = || next.clone().context("it needs a `next`");
         let mut set = after.map(|after| after.set.clone()).unwrap_or_default();
         let (mut cap, mut upstream, mut process) = (None, None, None);
+        let mut vocabulary = None;
         let hop = match config.kind {
             Kind::Upstream(config) | Kind::External(config) => {
                 cap = config.concurrency.map(|limit| limit.cap(config.urls()));
@@ -108,7 +110,9 @@ impl Wiring {
                 let http = downloader(self.policy.clone());
                 let hub = rollway_tito::Hub::from_env(http, &cache, self.policy.offline);
                 let folder = hub.locate(&config.tokenizer, &config.folder).await?;
-                rollway_tito::new(&config, &folder, required_next()?, set.clone())?
+                let tito = rollway_tito::new(&config, &folder, required_next()?, set.clone())?;
+                vocabulary = Some(tito.1);
+                tito.0
             }
         };
         // A pause holds calls at the last hop alone: one held earlier could not let a later one drain.
@@ -119,6 +123,6 @@ impl Wiring {
         }
         let queue = gate.as_ref().map(|gate| gate.queue.clone());
         let gate = gate.filter(|_| next.is_none());
-        Ok(Wired { kind, hop, next: config.next, gate, queue, upstream, process, set })
+        Ok(Wired { kind, hop, next: config.next, gate, queue, upstream, process, vocabulary, set })
     }
 }

@@ -8,17 +8,14 @@ use anyhow::{Context, anyhow};
 use http::{HeaderValue, Method, header};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use rollway_rollout::Store;
 use rollway_wire::{Body, Error, Request, Response, body};
 use serde_json::Value;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use super::flags::DataFlag;
 use super::serve;
 use crate::control::{Control, JSON_LINES, token};
 use crate::net::{Door, boxed, reply_cut, root_cause};
-use crate::sessions::Sessions;
 use crate::tunnel::Dialer;
 
 const USUAL_CONTROL: &str = "http://127.0.0.1:7421";
@@ -111,13 +108,7 @@ impl Client {
     }
 
     pub fn of_folder(data: &Path) -> anyhow::Result<Self> {
-        let sessions = Sessions::new(Store::open_existing(data)?);
-        Ok(Self::local(Control {
-            sessions,
-            running: None,
-            session_url: None,
-            draining: CancellationToken::new(),
-        }))
+        Ok(Self::local(Control::of_folder(data)?))
     }
 
     /// Any status is an answer.

@@ -37,6 +37,8 @@ mod sidecar;
 mod status;
 #[cfg(feature = "gateway")]
 mod trace;
+#[cfg(feature = "gateway")]
+mod view;
 
 use std::process::ExitCode;
 
@@ -83,6 +85,8 @@ enum GatewayCommand {
     Attach(run::AttachArgs),
     /// Make, list, finish and delete sessions
     Session(session::Args),
+    /// Read rollouts in a browser
+    View(view::Args),
     /// Print trajectories: transcripts on a terminal, else one JSON line each
     Trace(trace::Args),
     /// Show a running gateway's upstreams, sidecars and counts
@@ -127,6 +131,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             GatewayCommand::Serve(args) => process::block_on(serve::main(args)),
             GatewayCommand::Run(args) => process::block_on(run::run(args)),
             GatewayCommand::Attach(args) => process::block_on(run::attach(args)),
+            GatewayCommand::View(args) => process::block_on(view::main(args)),
             GatewayCommand::Session(args) => process::block_on(session::main(args)),
             GatewayCommand::Trace(args) => process::block_on(trace::main(args)),
             GatewayCommand::Status(args) => process::block_on(status::main(args)),

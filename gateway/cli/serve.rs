@@ -80,6 +80,7 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
     let control_api = gateway.control(Some(session_url), agent_server.draining());
     control_server.serve(control, control_api.door(Some(token::find_or_make(&data)?)));
     gateway.serve_agents(&agent_server, agents).await;
+    tracing::info!("`rollway view --data {data:?}` opens the viewer");
     print_line(ready)?;
 
     signals.next().await;

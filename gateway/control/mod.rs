@@ -1,6 +1,6 @@
 //! The control API, for trainers and operators.
 
-mod extract;
+pub mod extract;
 mod pause;
 mod sessions;
 mod status;
@@ -23,6 +23,7 @@ use crate::net::{Door, boxed, reply_cut};
 use crate::secret::{self, Secret};
 use crate::sessions::Sessions;
 use crate::telemetry::{Scraper, Tally};
+use crate::viewer::{self, Viewer};
 use crate::wiring::Wiring;
 
 /// These need no token.
@@ -44,8 +45,8 @@ pub struct Running {
     pub scraper: Arc<Scraper>,
 }
 
-type State = axum::extract::State<Arc<Control>>;
-type Answer<T = axum::Json<serde_json::Value>> = Result<T, Refusal>;
+pub type State = axum::extract::State<Arc<Control>>;
+pub type Answer<T = axum::Json<serde_json::Value>> = Result<T, Refusal>;
 
 pub struct Refusal(Error);
 
@@ -62,17 +63,25 @@ impl IntoResponse for Refusal {
     }
 }
 
-fn bad_request(message: impl ToString) -> Refusal {
+pub fn bad_request(message: impl ToString) -> Refusal {
     Error::bad_request("bad_request", message.to_string()).into()
 }
 
-fn not_found(message: impl ToString) -> Refusal {
+pub fn not_found(message: impl ToString) -> Refusal {
     Error::new(StatusCode::NOT_FOUND, "not_found", message.to_string()).into()
 }
 
 impl Control {
+    /// For a data folder with no gateway.
+    pub fn of_folder(data: &std::path::Path) -> anyhow::Result<Self> {
+        let sessions = Sessions::new(rollway_rollout::Store::open_existing(data)?);
+        Ok(Self { sessions, running: None, session_url: None, draining: CancellationToken::new() })
+    }
+
     /// With no token, for a caller in this process.
     pub fn door(self, token: Option<Secret>) -> Door {
+        let control = Arc::new(self);
+        let viewer = Viewer::start(&control);
         let router = Router::new()
             .route("/healthz", get(status::health))
             .route("/readyz", get(status::readiness))
@@ -91,6 +100,7 @@ impl Control {
                 "/upstreams/{name}/members",
                 post(status::add_member).delete(status::remove_member),
             )
+            .merge(viewer::routes().layer(axum::Extension(viewer.clone())))
             .fallback(async || {
                 not_found("the control API has no such path; agents call the other port")
             })
@@ -101,12 +111,13 @@ impl Control {
                     "this path takes another method",
                 ))
             })
-            .with_state(Arc::new(self));
+            .with_state(control);
         Door::from_fn(move |request| {
             let holds =
                 |token: &Secret| secret::presented(request.headers()).any(|key| token.matches(key));
-            let allowed =
-                OPEN_PATHS.contains(&request.uri().path()) || token.as_ref().is_none_or(holds);
+            let allowed = OPEN_PATHS.contains(&request.uri().path())
+                || token.as_ref().is_none_or(holds)
+                || viewer.access.admits(&request);
             let answered = allowed.then(|| router.clone().oneshot(request));
             async move {
                 let message = "the admin token is missing or wrong; send ROLLWAY_ADMIN_TOKEN, or the \

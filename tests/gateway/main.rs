@@ -16,3 +16,4 @@ mod relay;
 mod sessions;
 mod supervisor;
 mod tunnel;
+mod viewer;

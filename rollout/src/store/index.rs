@@ -34,6 +34,14 @@ const SCHEMA: &str = "
     INSERT INTO settings VALUES ('store', lower(hex(randomblob(6)))), ('position', 0);
 ";
 
+/// The columns of the index `by_figures`, which spares a survey the reading of every session.
+/// Day 2440587.5 is the Unix epoch.
+pub(super) const FIGURES: &str = "number, queue, group_name, state,
+    json_extract(session, '$.reward'), json_extract(session, '$.output_tokens'),
+    json_extract(session, '$.calls'), json_extract(session, '$.failed_calls'),
+    (julianday(json_extract(session, '$.started_at')) - 2440587.5) * 86400,
+    (julianday(json_extract(session, '$.ended_at')) - 2440587.5) * 86400";
+
 pub(super) fn connect(path: &Path) -> Result<Connection, Error> {
     let db = Connection::open(path)?;
     db.busy_timeout(Duration::from_secs(30))?;
@@ -58,6 +66,7 @@ pub(super) fn prepare(db: &mut Connection, folder: &Path) -> Result<(), Error> {
         setup.pragma_update(None, "user_version", FORMAT_VERSION)?;
         setup.commit()?;
     }
+    db.execute_batch(&format!("CREATE INDEX IF NOT EXISTS by_figures ON sessions ({FIGURES})"))?;
     Ok(())
 }
 

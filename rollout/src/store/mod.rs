@@ -5,11 +5,13 @@
 
 mod census;
 mod index;
+mod listing;
 mod notes;
 mod queue;
 mod reader;
 mod record;
 mod syncer;
+mod vocabulary;
 mod writer;
 
 use std::fs::{self, File, TryLockError};
@@ -21,9 +23,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
-use serde::Deserialize;
 
 pub use self::census::Census;
+pub use self::listing::{Figures, Filter};
 pub use self::queue::{Page, Pick};
 use self::reader::Damage;
 use self::syncer::{Synced, Syncer};
@@ -41,14 +43,6 @@ pub struct Store {
     /// For trainers and exports, which may read long and at low priority.
     pulls: Mutex<Connection>,
     syncer: Arc<Syncer>,
-}
-
-/// Which sessions to list.
-#[derive(Debug, Default, Deserialize)]
-pub struct Filter {
-    pub queue: Option<String>,
-    pub group: Option<String>,
-    pub state: Option<State>,
 }
 
 impl Store {
@@ -111,16 +105,6 @@ impl Store {
     /// The session that this key opens, unless the key is revoked.
     pub fn by_key(&self, key: KeyHash) -> Result<Option<Session>, Error> {
         Ok(index::select(&self.reads.lock(), "key_hash = ?1", [key.0])?.pop())
-    }
-
-    /// Sessions in the order they were made, from the one after the number `after`.
-    pub fn list(&self, filter: &Filter, after: u64, limit: usize) -> Result<Vec<Session>, Error> {
-        let clause =
-            "number > ?1 AND (?2 IS NULL OR queue = ?2) AND (?3 IS NULL OR group_name = ?3)
-            AND (?4 IS NULL OR state = ?4) ORDER BY number LIMIT ?5";
-        let state = filter.state.map(|state| state.to_string());
-        let values = params![after, filter.queue, filter.group, state, limit];
-        index::select(&self.reads.lock(), clause, values)
     }
 
     /// How many sessions are open, and how many have ended and are not yet acknowledged.

@@ -17,6 +17,7 @@ use serde_json::value::RawValue;
 use self::conversations::{Branch, Tree, Unread};
 pub use self::samples::samples;
 use self::samples::{Forest, Sample};
+pub use self::usage::usage;
 use crate::{Call, Error, Session, State, Store};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

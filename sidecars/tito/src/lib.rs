@@ -44,11 +44,30 @@ use self::sampling::Sampling;
 #[error("{0}")]
 pub struct SetupError(String);
 
+/// What a tokenizer's ids stand for, for those who read samples.
+pub struct Vocabulary(Arc<Model>);
+
+impl Vocabulary {
+    pub fn sha256(&self) -> &str {
+        &self.0.tokenizer_sha256
+    }
+
+    /// Each id's bytes, in turn.
+    pub fn tokens(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.0.vocab.len() as u32).map(|id| self.0.vocab.bytes(id))
+    }
+}
+
 /// `folder` holds the tokenizer. `set` is that of the upstream behind `next`.
-pub fn new(config: &Config, folder: &Path, next: Hop, set: Fields) -> Result<Hop, SetupError> {
+pub fn new(
+    config: &Config,
+    folder: &Path,
+    next: Hop,
+    set: Fields,
+) -> Result<(Hop, Vocabulary), SetupError> {
     Sampling::settle(&Conversation::default(), [&set, &Fields::new()])
         .map_err(|error| SetupError(format!("in the upstream's `set`: {error}")))?;
-    let model = Model::load(folder, config)?;
+    let model = Arc::new(Model::load(folder, config)?);
     if config.history == History::Append {
         model.prove_appending()?;
     }
@@ -60,8 +79,9 @@ pub fn new(config: &Config, folder: &Path, next: Hop, set: Fields) -> Result<Hop
         tokenizer_sha256: model.tokenizer_sha256.clone(),
         template_sha256: model.template_sha256.clone(),
     };
-    Ok(Hop::new(Tito {
-        model: Arc::new(model),
+    let vocabulary = Vocabulary(model.clone());
+    let tito = Hop::new(Tito {
+        model,
         identity,
         engine: config.engine,
         history: config.history,
@@ -69,7 +89,8 @@ pub fn new(config: &Config, folder: &Path, next: Hop, set: Fields) -> Result<Hop
         set,
         context: ContextLength::default(),
         forks: Reason::all().map(|reason| (reason, 0.into())).collect(),
-    }))
+    });
+    Ok((tito, vocabulary))
 }
 
 struct Tito {

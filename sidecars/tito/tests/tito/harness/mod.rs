@@ -92,7 +92,7 @@ impl Rig {
         let kind = if protocol == Protocol::Vllm { Engine::Vllm } else { Engine::Sglang };
         let (config, engine) = (Config::new(String::new(), kind), Arc::default());
         let next = engine::start(protocol, Arc::clone(&engine));
-        let tito = rollway_tito::new(&config, folder.path(), next, Fields::new()).unwrap();
+        let (tito, _) = rollway_tito::new(&config, folder.path(), next, Fields::new()).unwrap();
         let (record, set, memory) = Default::default();
         let session = Arc::new(Stored { record, set, memory });
         Self { folder, config, upstream_set: json!({}), engine, tito, protocol, session, clock: 0 }
@@ -102,7 +102,7 @@ impl Rig {
     pub fn restart(&mut self) -> Result<(), String> {
         let next = engine::start(self.protocol, self.engine.clone());
         let set = self.upstream_set.as_object().unwrap().clone();
-        self.tito = rollway_tito::new(&self.config, self.folder.path(), next, set)
+        (self.tito, _) = rollway_tito::new(&self.config, self.folder.path(), next, set)
             .map_err(|error| error.to_string())?;
         self.set(self.session.set.clone().into());
         Ok(())
