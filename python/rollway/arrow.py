@@ -24,7 +24,7 @@ CONTENT_TYPE = "application/vnd.apache.arrow.stream"
 Reader = Callable[[Any], Iterable[Any]]
 
 
-def trajectories(body: bytes) -> list[Trajectory]:
+def trajectories(body: memoryview) -> list[Trajectory]:
     read: dict[str, Reader] = {
         "meta": lambda column: map(json.loads, column.to_pylist()),
         "started_at": _times,
@@ -57,7 +57,7 @@ def _bounds(column: Any) -> Iterable[tuple[int, int]]:
 
 def _arrays(dtype: str, column: Any) -> Iterable[Any]:
     values = column.values.to_numpy()
-    # Copies: a view would be read-only, and keep its whole page in memory.
+    # Copies: a view would be read-only, and the next page would overwrite it.
     return [values[start:end].astype(dtype) for start, end in _bounds(column)]
 
 

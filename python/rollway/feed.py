@@ -13,7 +13,7 @@ from typing import NamedTuple, TypedDict
 from rollway import arrow, cursor
 from rollway.cursor import Place
 from rollway.errors import BadRequest, GatewayError, RollwayError, Unavailable
-from rollway.link import RETRY_GAP_S, Answer, Json, Link, in_thread, log
+from rollway.link import RETRY_GAP_S, Answer, Buffer, Json, Link, in_thread, log
 from rollway.trajectory import State, Trajectory, View
 
 _PAGE_SIZE = 256
@@ -64,6 +64,7 @@ class Reader:
         self.link, self.place = link, place
         self._view, self._query = view, query
         self._after = place.gateway_cursor()
+        self._buffer = Buffer()
         self.members: deque[Member] = deque()
         self.fetch: Fetch | None = None
         # When the last fetch began, and whether it found nothing new or failed.
@@ -86,7 +87,7 @@ class Reader:
         def fetch() -> Answer | RollwayError:
             time.sleep(rest)
             try:
-                return self.link.request("GET", "/trace", query, accept=accept)
+                return self.link.request("GET", "/trace", query, accept=accept, into=self._buffer)
             except RollwayError as error:
                 return error
 
@@ -127,7 +128,7 @@ class Reader:
         if self._view == "samples":
             trajectories = arrow.trajectories(answer.body)
         else:
-            documents = json.loads(answer.body)["trajectories"]
+            documents = json.loads(bytes(answer.body))["trajectories"]
             trajectories = [Trajectory.from_json(each, self._view) for each in documents]
         positions = [int(position) for position in listed.split(",") if position]
         place, start, end = (

@@ -8,6 +8,7 @@ import functools
 import http.client
 import json
 import logging
+import mmap
 import os
 import socket
 import ssl
@@ -29,11 +30,36 @@ log = logging.getLogger("rollway")
 CONNECT_TIMEOUT_S = 5.0
 SILENCE_TIMEOUT_S = 120.0
 RETRY_GAP_S = 0.2
+_FIRST_BUFFER_BYTES = 64 << 20
 
 
 class Answer(NamedTuple):
     headers: http.client.HTTPMessage
-    body: bytes
+    body: memoryview
+
+
+class Buffer:
+    """Holds one body after another. Fresh memory for each page would cost more than decoding it."""
+
+    def __init__(self) -> None:
+        self._memory = memoryview(b"")
+
+    def fill(self, response: http.client.HTTPResponse) -> memoryview:
+        size = 0
+        while True:
+            if size == len(self._memory):
+                # Its pages cost nothing until they are written.
+                larger = memoryview(
+                    mmap.mmap(-1, 2 * size or _FIRST_BUFFER_BYTES, mmap.MAP_PRIVATE)
+                )
+                larger[:size] = self._memory
+                self._memory = larger
+            if not (count := response.readinto(self._memory[size:])):
+                break
+            size += count
+        if response.length:
+            raise http.client.IncompleteRead(b"", response.length)
+        return self._memory[:size]
 
 
 class Link:
@@ -59,6 +85,7 @@ class Link:
         body: Mapping[str, object] | None = None,
         accept: str = "application/json",
         timeout: float | None = SILENCE_TIMEOUT_S,
+        into: Buffer | None = None,
     ) -> Answer:
         """One attempt. Parameters and fields that are None are left out."""
         target = f"{path}?{urlencode(_given(query))}" if query else path
@@ -68,15 +95,17 @@ class Link:
         try:
             connection.request(method, prefix + target, content, headers)
             response = connection.getresponse()
-            answer = Answer(response.headers, response.read())
+            received = into.fill(response) if into else memoryview(response.read())
         except (OSError, http.client.HTTPException) as error:
             raise Unavailable(self.gone or f"{self.url} did not answer: {error!r}") from None
         finally:
             connection.close()
         self._has_answered = True
         if response.status >= 300:
-            raise refusal(self.url, response.status, answer.headers["x-rollway-error"], answer.body)
-        return answer
+            raise refusal(
+                self.url, response.status, response.headers["x-rollway-error"], bytes(received)
+            )
+        return Answer(response.headers, received)
 
     def ask(
         self,
@@ -99,7 +128,7 @@ class Link:
                     raise
             time.sleep(RETRY_GAP_S)
         try:
-            return dict(json.loads(answer.body))
+            return dict(json.loads(bytes(answer.body)))
         except (ValueError, TypeError):
             raise GatewayError(f"{self.url} is not a gateway's control address") from None
 

@@ -70,7 +70,10 @@ def classes_of(path, names, scope):
     return scope[names[-1]]
 
 
-def test_arrow_gives_what_json_gives(gw):
+def test_arrow_gives_what_json_gives(gw, monkeypatch):
+    # The buffer has to grow, and later pages overwrite it.
+    monkeypatch.setattr("rollway.link._FIRST_BUFFER_BYTES", 100)
+    monkeypatch.setattr("rollway.feed._PAGE_SIZE", 1)
     publish(gw)
     rollouts = list(gw.trace(view="samples"))
     assert [[sample.main for sample in each.samples] for each in rollouts] == [
