@@ -13,6 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::config::Config;
 use crate::control::{Control, Pauses, Running};
+use crate::export::Export;
 use crate::forward::Forward;
 use crate::net::{Door, Listener, Server};
 use crate::secret::Secret;
@@ -31,6 +32,8 @@ pub struct Gateway {
     hops: Hops,
     tally: Arc<Tally>,
     pauses: Arc<Pauses>,
+    export: Option<Arc<Export>>,
+    _stop_export_on_drop: DropGuard,
 }
 
 /// The hops of a config, with their processes running.
@@ -61,11 +64,18 @@ impl Hops {
 impl Gateway {
     /// Opens the store in `data`, and starts the config's sidecars. `program` is the `rollway`
     /// binary, which stands between the gateway and each process that it supervises.
-    pub async fn start(config: Config, data: &Path, program: &Path) -> anyhow::Result<Self> {
+    pub async fn start(mut config: Config, data: &Path, program: &Path) -> anyhow::Result<Self> {
         let sessions = Sessions::new(Store::open(data)?);
+        let export = config.export.take();
         let (wiring, routes) = wire(config, program).await?;
         let tracer = wiring.tracer.clone();
         sessions.tracer.get_or_init(|| tracer.clone());
+        let stop_export = CancellationToken::new();
+        let _stop_export_on_drop = stop_export.clone().drop_guard();
+        let policy = wiring.policy.clone();
+        let export = export
+            .map(|config| Export::start(config, policy, sessions.clone(), data, stop_export))
+            .transpose()?;
         let hops = Hops::start(wiring);
         crate::viewer::keep_vocabularies(&sessions.store, &hops.wiring);
         let processes = hops.wiring.hops.values().filter_map(|wired| wired.process.as_ref());
@@ -80,7 +90,7 @@ impl Gateway {
         let forward =
             Hop::new(Forward { sessions: sessions.clone(), routes, tally: tally.clone(), tracer });
         let pauses = Pauses::new(hops.wiring.clone());
-        Ok(Self { sessions, forward, hops, tally, pauses })
+        Ok(Self { sessions, forward, hops, tally, pauses, export, _stop_export_on_drop })
     }
 
     /// Takes charge of the data folder: pauses outlive a restart, and abandoned sessions expire.
@@ -88,6 +98,12 @@ impl Gateway {
     pub fn take_charge(&self) -> anyhow::Result<()> {
         let store = &self.sessions.store;
         store.set_setting(POLICY_SETTING, &self.hops.wiring.policy.describe().to_string())?;
+        for url in store.release_exports_but(self.export.as_ref().map(|export| &*export.url))? {
+            tracing::warn!(
+                "the export to {url} lacks some trajectories, and this config does not have it: \
+                 acknowledging them now deletes them"
+            );
+        }
         self.pauses.persist_in(self.sessions.clone())?;
         let expiry = expire(self.sessions.clone(), self.pauses.clone());
         self.hops.tasks.spawn(self.hops.stop.clone().run_until_cancelled_owned(expiry));
@@ -120,10 +136,15 @@ impl Gateway {
         let scraper = Scraper::new(self.sessions.clone(), wiring.clone(), tally.clone());
         Control {
             sessions: self.sessions.clone(),
-            running: Some(Running { wiring, tally, pauses, scraper }),
+            running: Some(Running { wiring, tally, pauses, scraper, export: self.export.clone() }),
             session_url,
             draining,
         }
+    }
+
+    /// Stops gathering batches for the export, in case the process is killed before it has stopped.
+    pub fn hurry_export(&self) {
+        self.export.iter().for_each(|export| export.hurry());
     }
 
     /// Records every call under way as cut, and tells its agent to try again.
@@ -136,15 +157,20 @@ impl Gateway {
         self.sessions.cancel_calls(&reason.retryable());
     }
 
-    /// Ends the calls under way and the sidecars, and syncs the store. Open sessions stay open.
+    /// Ends the calls under way and the sidecars, syncs the store, and flushes the export. Open
+    /// sessions stay open.
     pub async fn stop(self) -> anyhow::Result<()> {
         self.cancel_calls();
         self.hops.stop().await;
         let synced = self.sessions.blocking(Sessions::put_all_away).await;
+        let flushed = match &self.export {
+            Some(export) => export.flush().await,
+            None => Ok(()),
+        };
         if let Some(tracer) = self.hops.wiring.tracer.clone() {
             tracer.flush().await;
         }
-        Ok(synced?)
+        flushed.and(synced.map_err(Into::into))
     }
 }
 

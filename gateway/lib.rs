@@ -22,6 +22,8 @@ mod control;
 #[cfg(feature = "gateway")]
 mod egress;
 #[cfg(feature = "gateway")]
+mod export;
+#[cfg(feature = "gateway")]
 mod forward;
 #[cfg(feature = "gateway")]
 mod gateway;

@@ -41,7 +41,7 @@ pub struct Wiring {
 
 /// `program` is the rollway binary. No process is started yet.
 pub async fn wire(config: Config, program: &Path) -> anyhow::Result<(Wiring, Routes)> {
-    let Config { hops: mut unwired, routes: declared, egress } = config;
+    let Config { hops: mut unwired, routes: declared, egress, .. } = config;
     let policy = Policy::new(&egress)?;
     let tracer = Tracer::from_env(&policy).await;
     let mut wiring = Wiring { hops: BTreeMap::new(), policy, tracer };

@@ -4,6 +4,8 @@ use std::process::ExitCode;
 
 use super::flags::GatewayFlags;
 use super::process::{Signals, print_line};
+use crate::config::ExportConfig;
+use crate::export::Target;
 use crate::gateway::Hops;
 use crate::os;
 use crate::secret::redact_message;
@@ -15,11 +17,12 @@ pub const EXAMPLES: &str = "Examples:
 
 pub async fn main(flags: GatewayFlags) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::new()?;
-    let config = flags.config()?;
+    let mut config = flags.config()?;
+    let export = config.export.take();
     print_line(format!("ok    config: {} paths are declared", config.routes.len()))?;
     let hops = Hops::start(wire(config, &os::own_program()?).await?.0);
     print_line(format!("ok    egress: {}", hops.wiring.policy.describe()))?;
-    let failures = signals.interrupt(report(&hops)).await;
+    let failures = signals.interrupt(report(&hops, export)).await;
     hops.stop().await;
     let failures = failures?;
     anyhow::ensure!(failures.is_empty(), "the check failed:\n{}", failures.join("\n"));
@@ -27,7 +30,7 @@ pub async fn main(flags: GatewayFlags) -> anyhow::Result<ExitCode> {
 }
 
 /// Prints what works, and returns what does not.
-async fn report(hops: &Hops) -> anyhow::Result<Vec<String>> {
+async fn report(hops: &Hops, export: Option<ExportConfig>) -> anyhow::Result<Vec<String>> {
     let mut failures = Vec::new();
     for (name, wired) in &hops.wiring.hops {
         match wired.hop.check().await {
@@ -45,6 +48,15 @@ async fn report(hops: &Hops) -> anyhow::Result<Vec<String>> {
             Err(error) => {
                 print_line(format!("FAIL  {name} ({})", wired.kind))?;
                 failures.push(format!("{name}: {error}"));
+            }
+        }
+    }
+    if let Some(export) = export {
+        match Target::new(&export, hops.wiring.policy.clone())?.check().await {
+            Ok(()) => print_line(format!("ok    export: {} can be written", export.url))?,
+            Err(error) => {
+                print_line(format!("FAIL  export ({})", export.url))?;
+                failures.push(format!("export: {error:#}"));
             }
         }
     }

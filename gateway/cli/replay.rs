@@ -1,9 +1,8 @@
-//! The flags of a replay, and `--redact` on an export.
+//! The flags of a replay.
 
-use std::io::{self, Write};
 use std::path::Path;
 
-use rollway_replay::{Config, Match, Pace, Pattern, Redactor};
+use rollway_replay::{Config, Match, Pace, Pattern};
 
 use super::flags::word;
 
@@ -42,35 +41,5 @@ impl ReplayFlags {
             pace: self.pace.unwrap_or_default(),
             fork_after: self.fork_after,
         }
-    }
-}
-
-/// Masks trajectories on their way to `out`. A line is written only once it is whole.
-pub struct Redacting<W> {
-    out: W,
-    redactor: Redactor,
-    line: Vec<u8>,
-}
-
-impl<W> Redacting<W> {
-    pub fn new(out: W, patterns: Vec<Pattern>) -> Self {
-        Self { out, redactor: Redactor::new(patterns), line: Vec::new() }
-    }
-}
-
-impl<W: Write> Write for Redacting<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let taken = memchr::memchr(b'\n', bytes).map_or(bytes.len(), |end| end + 1);
-        self.line.extend_from_slice(&bytes[..taken]);
-        if self.line.ends_with(b"\n") {
-            let line = String::from_utf8_lossy(&self.line);
-            self.out.write_all(self.redactor.trajectory(&line).as_bytes())?;
-            self.line.clear();
-        }
-        Ok(taken)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
     }
 }

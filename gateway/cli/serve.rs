@@ -84,6 +84,7 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
     print_line(ready)?;
 
     signals.next().await;
+    gateway.hurry_export();
     // The control API stays up meanwhile, so that the last sessions can be finished and pulled.
     tokio::select! {
         () = agent_server.drain() => {}

@@ -1,6 +1,7 @@
 //! What a gateway is made of: its hops, its routes and its egress, from a file or from flags.
 
 mod acp;
+mod export;
 mod graph;
 mod parse;
 mod tables;
@@ -8,6 +9,7 @@ mod values;
 
 use std::collections::BTreeMap;
 
+pub use self::export::{Destination, ExportConfig};
 pub use self::tables::{EgressConfig, ProcessConfig, ProxyChoice, UpstreamConfig};
 
 /// A config that has been checked: every name in it exists, and no hop leads to itself.
@@ -17,6 +19,7 @@ pub struct Config {
     /// Each path with the name of its first hop.
     pub(crate) routes: Vec<(String, String)>,
     pub(crate) egress: EgressConfig,
+    pub(crate) export: Option<ExportConfig>,
 }
 
 pub(crate) struct HopConfig {
@@ -83,6 +86,7 @@ impl Config {
 
     /// The variables that hold keys, which no child may see.
     pub(crate) fn key_variables(&self) -> Vec<String> {
-        self.hops.values().filter_map(|hop| hop.kind.upstream()?.key_env.clone()).collect()
+        let keys = self.hops.values().filter_map(|hop| hop.kind.upstream()?.key_env.clone());
+        keys.chain(self.export.iter().flat_map(ExportConfig::variables)).collect()
     }
 }

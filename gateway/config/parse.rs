@@ -11,7 +11,7 @@ use toml::de::{DeTable, DeValue};
 use super::acp::AcpConfig;
 use super::graph::{Graph, Named};
 use super::tables::RouteConfig;
-use super::{Config, EgressConfig, Kind, ProcessConfig, UpstreamConfig};
+use super::{Config, EgressConfig, ExportConfig, Kind, ProcessConfig, UpstreamConfig};
 use crate::secret::{Secret, is_secret_name};
 
 type Table<'a> = Spanned<DeTable<'a>>;
@@ -66,6 +66,7 @@ impl Config {
 impl Reader {
     fn document(&mut self, document: DeTable) -> Config {
         let (mut graph, mut egress) = (Graph::default(), EgressConfig::default());
+        let mut export = None;
         for (section, value) in document {
             match &**section.get_ref() {
                 side @ ("upstream" | "sidecar") => {
@@ -85,6 +86,7 @@ impl Reader {
                     }
                 }
                 "route" => self.routes(value, &mut graph),
+                "export" => export = self.export(value),
                 "egress" => {
                     egress = self
                         .table(value, "egress")
@@ -94,13 +96,13 @@ impl Reader {
                 }
                 other => {
                     let message = format!(
-                        "unknown table `{other}`, expected `upstream`, `sidecar`, `route` or `egress`"
+                        "unknown table `{other}`, expected `upstream`, `sidecar`, `route`, `export` or `egress`"
                     );
                     self.mistakes.add(&section.span(), message);
                 }
             }
         }
-        Config { egress, ..graph.finish(&mut self.mistakes) }
+        Config { egress, export, ..graph.finish(&mut self.mistakes) }
     }
 
     fn sidecar(&mut self, mut table: Table) -> Option<Kind> {
@@ -149,6 +151,14 @@ impl Reader {
         if let Err(error) = config.load_key(&self.folder) {
             self.mistakes.add(&key_at, format!("{error:#}"));
         }
+        Some(config)
+    }
+
+    fn export(&mut self, value: Spanned<DeValue>) -> Option<ExportConfig> {
+        let table = self.table(value, "export")?;
+        let at = table.span();
+        let mut config: ExportConfig = self.read(table)?;
+        config.settle(&self.folder).unwrap_or_else(|message| self.mistakes.add(&at, message));
         Some(config)
     }
 

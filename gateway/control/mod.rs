@@ -19,6 +19,7 @@ use tower::ServiceExt;
 
 pub use self::pause::Pauses;
 pub use self::trace::{JSON_LINES, NEXT_CURSOR};
+use crate::export::Export;
 use crate::net::{Door, boxed, reply_cut};
 use crate::secret::{self, Secret};
 use crate::sessions::Sessions;
@@ -43,6 +44,7 @@ pub struct Running {
     pub tally: Arc<Tally>,
     pub pauses: Arc<Pauses>,
     pub scraper: Arc<Scraper>,
+    pub export: Option<Arc<Export>>,
 }
 
 pub type State = axum::extract::State<Arc<Control>>;

@@ -39,6 +39,8 @@ pub async fn metrics(control: State) -> Answer<impl axum::response::IntoResponse
 pub async fn status(control: State) -> Answer {
     let running = control.running()?;
     let (open, ended) = control.sessions.blocking(|sessions| sessions.store.totals()).await?;
+    let export = running.export.clone();
+    let export = control.sessions.blocking(|_| export.map(|e| e.status()).transpose()).await?;
     let describe = |(name, wired): (&String, &Wired)| {
         let mut entry =
             Fields::from_iter([("name".into(), json!(name)), ("kind".into(), json!(wired.kind))]);
@@ -63,6 +65,7 @@ pub async fn status(control: State) -> Answer {
         "upstreams": upstreams,
         "sidecars": sidecars,
         "egress": egress,
+        "export": export,
         "sessions": {"open": open, "ended": ended},
         "calls": running.tally.calls,
     })))

@@ -165,7 +165,10 @@ impl Sessions {
     }
 
     pub fn delete(&self, id: &str) -> Result<(), rollout::Error> {
-        let session = self.store.get(id)?;
+        let session = match self.store.get(id) {
+            Err(rollout::Error::NotFound(_)) => return self.store.delete_held(id),
+            found => found?,
+        };
         let _turn = self.turn(&session);
         if let Some(live) = self.loaded(&session) {
             self.stop_calls(&live);

@@ -15,5 +15,7 @@ pub use cursor::{ALL_QUEUES, Cursor};
 pub use error::Error;
 pub use rope::Rope;
 pub use session::{Counts, DEFAULT_QUEUE, End, KeyHash, NewSession, Session, State};
-pub use store::{CallNumber, Census, Draft, Figures, Filter, LogWriter, Page, Pick, Store};
+pub use store::{
+    Backlog, Batch, CallNumber, Census, Draft, Due, Figures, Filter, LogWriter, Page, Pick, Store,
+};
 pub use view::{Trajectory, View};

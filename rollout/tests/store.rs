@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use rollway_rollout::{
-    End, Error, KeyHash, LogWriter, NewSession, Outcome, Reply, Session, State, Store,
+    Due, End, Error, KeyHash, LogWriter, NewSession, Outcome, Pick, Reply, Session, State, Store,
 };
 use rollway_wire::Note;
 
@@ -215,4 +216,51 @@ fn a_newer_format_is_refused_by_name() {
         refused.contains("format version 99") && refused.contains("upgrade rollway"),
         "{refused}"
     );
+}
+
+#[test]
+fn a_filter_reads_on_until_the_page_is_full_and_moves_the_cursor_past_what_it_skips() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(folder.path()).unwrap();
+    for number in 0..300 {
+        let (session, mut log) = new_session(&store, 1, "q");
+        let reward = Some(f64::from(number));
+        let end = End { reward, ..End::without_reward(State::Finished, "finished") };
+        store.end(&session, &mut log, end).unwrap();
+    }
+    let pick = Pick { min_reward: Some(290.0), max_reward: Some(290.0), ..Pick::default() };
+    let page = store.ended_after(&store.start_of("q"), &pick, 2).unwrap();
+    assert_eq!(page.sessions.iter().map(|s| s.reward).collect::<Vec<_>>(), [Some(290.0)]);
+    assert!(store.ended_after(&page.next, &Pick::default(), 2).unwrap().sessions.is_empty());
+}
+
+#[test]
+fn batches_are_cut_by_size_and_a_session_is_kept_until_every_export_has_it() {
+    let folder = tempfile::tempdir().unwrap();
+    drop(Store::open(folder.path()).unwrap());
+    // As a folder was before there were exports.
+    let undo = "DROP VIEW exportable; DROP TABLE exports; DROP TABLE held; DROP TABLE left_out";
+    let index = rusqlite::Connection::open(folder.path().join("index.sqlite")).unwrap();
+    index.execute_batch(undo).unwrap();
+
+    let store = Store::open(folder.path()).unwrap();
+    ["near", "far"].iter().for_each(|target| store.hold_for_export(target).unwrap());
+    let sessions = [1, 2, 3].map(|seed| {
+        let (session, mut log) = new_session(&store, 1, "q");
+        record(&mut log, noise(seed, 6000).as_bytes());
+        finish(&store, &session, &mut log)
+    });
+    let all = store.ended_after(&store.start_of("q"), &Pick::default(), 9).unwrap();
+    assert_eq!(store.acknowledge(&all.next).unwrap(), 3);
+    let ship = |target, age| {
+        let batch = store.next_batch(target, Due { bytes: 10_000, age }).unwrap()?;
+        store.finish_batch(target, &batch, &[]).unwrap();
+        Some(batch.sessions)
+    };
+    let kept = || sessions.each_ref().map(|session| log_path(folder.path(), session).exists());
+    let ages = [Duration::MAX, Duration::MAX, Duration::ZERO, Duration::ZERO];
+    assert_eq!(ages.map(|age| ship("near", age)), [Some(2), None, Some(1), None]);
+    assert_eq!(kept(), [true; 3]);
+    assert_eq!(ship("far", Duration::MAX), Some(2));
+    assert_eq!(kept(), [false, false, true]);
 }

@@ -1,10 +1,12 @@
 """pyarrow reads the same from Arrow and Parquet as there is in the JSON, in every view."""
 
 import json
+import time
 from datetime import datetime
 
 import httpx
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from harness.tito import chat, mock_config
@@ -38,10 +40,17 @@ def arrow(gateway, path, **query):
     return table, reply.headers.get("x-rollway-next")
 
 
+def shipped(gateway, view):
+    while (export := gateway.ask("GET", "/status")["export"])["pending"]:
+        time.sleep(0.05)
+    return pq.read_table(f"{export['url']}/{view}").sort_by("ended_at")
+
+
 @pytest.fixture
-def gateway(serve):
+def gateway(serve, tmp_path):
     """With a session that forks, one whose calls failed, and one with no call."""
-    gateway = serve(config=mock_config("sglang", ["Hello, 水.", "Still here.", "Once more."]))
+    export = f'[export]\nurl = "{tmp_path}/out"\nviews = {json.dumps(VIEWS)}\ninterval_s = 0'
+    gateway = serve(config=mock_config("sglang", ["Hello, 水.", "Still here."], more=export))
     gateway.ask("POST", "/resume", json={"weight_version": "7"})
     key = gateway.new_session(id="forks", group="g", group_size=2, meta={"task": [1, "水"]})["key"]
     tools = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
@@ -59,7 +68,7 @@ def gateway(serve):
     return gateway
 
 
-def test_arrow_holds_what_json_does(gateway):
+def test_arrow_and_parquet_hold_what_json_does(gateway, shell, rollway):
     for view in VIEWS:
         expected = gateway.ask("GET", "/trace", params={"view": view})
         table, cursor = arrow(gateway, "/trace", view=view)
@@ -68,6 +77,14 @@ def test_arrow_holds_what_json_does(gateway):
         assert arrow(gateway, "/trace/forks", view=view) == (table.slice(0, 1), None)
         empty, _ = arrow(gateway, "/trace", view=view, after=cursor)
         assert (empty.num_rows, empty.schema) == (0, table.schema)
+
+        trace = [rollway, "trace", "--view", view, "--out"]
+        shell.run(*trace, "x.parquet", "--connect", gateway.control_url, env=gateway.admin_env)
+        shell.run(*trace, "x.jsonl", "--data", gateway.data)
+        assert pq.read_table(shell.folder / "x.parquet") == table
+        lines = (shell.folder / "x.jsonl").read_text().splitlines()
+        assert [json.loads(line) for line in lines] == expected["trajectories"]
+        assert shipped(gateway, view) == table
 
     samples = arrow(gateway, "/trace", view="samples")[0]["samples"].combine_chunks().flatten()
     arrays = [samples.field(name).flatten() for name in ["token_ids", "loss_mask", "logprobs"]]

@@ -33,7 +33,7 @@ pub fn sessions(sessions: &[Value]) -> io::Result<()> {
 }
 
 /// Stdout, for trajectories as JSON lines. `id` names the one that will come, if only one will.
-pub async fn trajectories(client: &Client, id: Option<&str>) -> Box<dyn Write> {
+pub async fn trajectories(client: &Client, id: Option<&str>) -> Box<dyn Write + Send> {
     if !io::stdout().is_terminal() {
         return Box::new(io::stdout());
     }

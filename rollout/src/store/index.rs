@@ -76,7 +76,16 @@ pub(super) fn select(
     clause: &str,
     values: impl Params,
 ) -> Result<Vec<Session>, Error> {
-    let sql = format!("SELECT session, number, position, log_bytes FROM sessions WHERE {clause}");
+    select_from(db, "sessions", clause, values)
+}
+
+pub(super) fn select_from(
+    db: &Connection,
+    table: &str,
+    clause: &str,
+    values: impl Params,
+) -> Result<Vec<Session>, Error> {
+    let sql = format!("SELECT session, number, position, log_bytes FROM {table} WHERE {clause}");
     Ok(db.prepare_cached(&sql)?.query_map(values, session_of)?.collect::<Result<_, _>>()?)
 }
 
@@ -101,4 +110,15 @@ pub(super) fn save(db: &Connection, session: &Session) -> Result<(), Error> {
     let values = params![number, json(session), state, position, log_bytes, session.closed];
     db.prepare_cached(sql)?.execute(values)?;
     Ok(())
+}
+
+/// Each row of a query, as a tuple.
+pub(super) fn rows<T>(db: &Connection, sql: &str, values: impl Params) -> Result<Vec<T>, Error>
+where
+    T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>,
+{
+    Ok(db
+        .prepare_cached(sql)?
+        .query_map(values, |row| row.try_into())?
+        .collect::<Result<_, _>>()?)
 }

@@ -4,6 +4,7 @@
 //! here blocks, and a change to the index is on disk when it returns.
 
 mod census;
+mod exports;
 mod index;
 mod listing;
 mod notes;
@@ -25,6 +26,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 
 pub use self::census::Census;
+pub use self::exports::{Backlog, Batch, Due};
 pub use self::listing::{Figures, Filter};
 pub use self::queue::{Page, Pick};
 use self::reader::Damage;
@@ -57,6 +59,7 @@ impl Store {
         logs.file.lock().map_err(Error::at(folder))?;
         let mut writes = index::connect(&folder.join(INDEX_FILE))?;
         index::prepare(&mut writes, folder)?;
+        exports::prepare(&mut writes)?;
         logs.file.unlock().map_err(Error::at(folder))?;
 
         let sql = "SELECT value FROM settings WHERE name = 'store'";

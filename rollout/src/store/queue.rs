@@ -1,7 +1,8 @@
 //! Ended sessions as a trainer's queue: reading on from a cursor, and deleting through one.
 
-use rusqlite::{Params, params};
+use rusqlite::{Connection, Params, params};
 
+use super::exports::AWAITED;
 use super::{Store, index, remove};
 use crate::{ALL_QUEUES, Cursor, Error, Session, State};
 
@@ -89,7 +90,8 @@ impl Store {
         }
     }
 
-    /// Deletes the sessions of the cursor's queue up to it, and says how many they were.
+    /// Deletes the sessions of the cursor's queue up to it, and says how many they were. Those
+    /// that an export lacks are out of sight at once, and freed when it has them.
     pub fn acknowledge(&self, through: &Cursor) -> Result<usize, Error> {
         self.check_own(through)?;
         if through.queue == ALL_QUEUES {
@@ -101,41 +103,64 @@ impl Store {
                 what the filter skipped; add `discard_skipped=true` if that is meant";
             return Err(Error::Invalid(message.into()));
         }
-        self.delete_where("queue = ?1 AND position <= ?2", params![through.queue, through.position])
+        let (clause, values) =
+            ("queue = ?1 AND position <= ?2", params![through.queue, through.position]);
+        let acknowledged = self.write(|db| {
+            let awaited = format!("FROM sessions WHERE {clause} AND {AWAITED}");
+            let hold = "INSERT INTO held SELECT position, number, id, log_bytes, session";
+            db.execute(&format!("{hold} {awaited}"), values)?;
+            let held = db.execute(&format!("DELETE {awaited}"), values)?;
+            Ok(held + discard(db, "sessions", clause, values)?)
+        })?;
+        self.remove_discarded_logs().map(|()| acknowledged)
     }
 
-    /// Deletes a session in any state, unless something is writing its log.
+    /// Deletes a session in any state, unless something is writing its log. No export waits for it.
     pub fn delete(&self, session: &Session) -> Result<(), Error> {
         let _locked = self.lock_log(session)?;
-        self.delete_where("number = ?1", [session.number()]).map(drop)
+        self.write(|db| discard(db, "sessions", "number = ?1", [session.number()]))?;
+        self.remove_discarded_logs()
     }
 
-    fn delete_where(&self, clause: &str, values: impl Params + Copy) -> Result<usize, Error> {
-        // The logs are listed in the same commit, so that a crash cannot strand one.
-        let (deleted, logs) = self.write(|db| {
-            let list =
-                format!("INSERT INTO deleted_logs SELECT number FROM sessions WHERE {clause}");
-            db.execute(&list, values)?;
-            let deleted = db.execute(&format!("DELETE FROM sessions WHERE {clause}"), values)?;
-            let mut listed = db.prepare_cached("SELECT number FROM deleted_logs")?;
-            let logs: Result<Vec<u64>, _> = listed.query_map([], |row| row.get(0))?.collect();
-            Ok((deleted, logs?))
-        })?;
-        logs.iter().try_for_each(|&number| remove(&self.log_path(number)))?;
+    /// The position of the session that ended last, in any queue.
+    pub fn last_position(&self) -> Result<u64, Error> {
+        let sql = "SELECT value FROM settings WHERE name = 'position'";
+        Ok(self.pulls.lock().prepare_cached(sql)?.query_row([], |row| row.get(0))?)
+    }
+
+    /// Removes the logs of deleted sessions, also those that an ended process did not get to.
+    pub fn remove_discarded_logs(&self) -> Result<(), Error> {
+        let logs: Vec<(u64,)> =
+            index::rows(&self.pulls.lock(), "SELECT number FROM deleted_logs", [])?;
+        if logs.is_empty() {
+            return Ok(());
+        }
+        logs.iter().try_for_each(|&(number,)| remove(&self.log_path(number)))?;
         self.write(|db| {
             let mut unlist = db.prepare_cached("DELETE FROM deleted_logs WHERE number = ?1")?;
-            logs.iter().try_for_each(|number| unlist.execute([number]).map(drop))?;
-            Ok(deleted)
+            Ok(logs.iter().try_for_each(|&number| unlist.execute(number).map(drop))?)
         })
     }
 
     fn check_own(&self, cursor: &Cursor) -> Result<(), Error> {
-        let sql = "SELECT value FROM settings WHERE name = 'position'";
-        let last: u64 = self.pulls.lock().prepare_cached(sql)?.query_row([], |row| row.get(0))?;
-        if cursor.store == self.id && cursor.position <= last {
+        if cursor.store == self.id && cursor.position <= self.last_position()? {
             return Ok(());
         }
         let message = "this cursor is from another data folder; start again with no cursor";
         Err(Error::Invalid(message.into()))
     }
+}
+
+/// Deletes rows, and lists their logs in the same commit, so that a crash cannot strand one.
+pub(super) fn discard(
+    db: &Connection,
+    table: &str,
+    clause: &str,
+    values: impl Params + Copy,
+) -> Result<usize, Error> {
+    let rows = format!("FROM {table} WHERE {clause}");
+    db.execute(&format!("INSERT INTO deleted_logs SELECT number {rows}"), values)?;
+    let deleted = db.execute(&format!("DELETE {rows}"), values)?;
+    db.execute("DELETE FROM left_out WHERE number IN (SELECT number FROM deleted_logs)", [])?;
+    Ok(deleted)
 }

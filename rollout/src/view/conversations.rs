@@ -243,4 +243,4 @@ fn hash(feed: impl FnOnce(&mut DefaultHasher)) -> u64 {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

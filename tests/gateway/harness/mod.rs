@@ -1,11 +1,13 @@
 //! What every test shares: the binary, a running gateway, and an upstream that does as it is told.
 
 mod gateway;
+mod parquet;
 mod process;
 mod upstream;
 
 use std::time::Duration;
 
+pub use self::parquet::column;
 pub use gateway::{Gateway, Session, client, json_of};
 pub use process::{Folder, Process, ROLLWAY, is_alive, kill, stderr, stdout};
 pub use upstream::{Upstream, dead_port};

@@ -125,3 +125,6 @@ fn delegations(
     }
     delegations
 }
+
+#[cfg(test)]
+mod tests;

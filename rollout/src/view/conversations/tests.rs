@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Tree;
 use crate::{Call, Outcome, Reply};
 
-fn call(path: &str, request: Value, outcome: Outcome, reply: Value) -> Call {
+pub fn call(path: &str, request: Value, outcome: Outcome, reply: Value) -> Call {
     Call {
         request_id: String::new(),
         method: "POST".into(),
@@ -17,16 +17,16 @@ fn call(path: &str, request: Value, outcome: Outcome, reply: Value) -> Call {
     }
 }
 
-fn chat(messages: &[&Value], reply: &Value) -> Call {
+pub fn chat(messages: &[&Value], reply: &Value) -> Call {
     let reply = json!({"choices": [{"message": reply}]});
     call("/v1/chat/completions", json!({"messages": messages}), Outcome::Ok, reply)
 }
 
-fn said(role: &str, text: &str) -> Value {
+pub fn said(role: &str, text: &str) -> Value {
     json!({"role": role, "content": text})
 }
 
-fn calls_tool(id: &str, arguments: &str) -> Value {
+pub fn calls_tool(id: &str, arguments: &str) -> Value {
     let call =
         json!({"id": id, "type": "function", "function": {"name": "f", "arguments": arguments}});
     json!({"role": "assistant", "content": null, "tool_calls": [call]})
@@ -137,4 +137,24 @@ fn a_reference_stands_for_its_item() {
     let calls =
         [respond(json!([task])), respond(json!([task, {"id": format!("msg_{digits}0")}, task]))];
     assert_eq!(branches(&calls), json!([[task, ok, task, ok]]));
+}
+
+#[test]
+fn a_call_that_cannot_be_read_in_whole_or_in_part_is_listed() {
+    let (task, ok) = (said("user", "go"), said("assistant", "ok"));
+    let sound = json!({"role": "user", "content": [{"type": "input_audio", "input_audio": {}}]});
+    let answered = |path, request, reply| call(path, request, Outcome::Ok, reply);
+    let calls = [
+        chat(&[&task], &ok),
+        answered("/v1/embeddings", json!({"input": "go"}), json!({})),
+        answered("/v1/messages", json!({"messages": 1}), json!({})),
+        answered("/v1/chat/completions", json!({"messages": [task]}), json!("ok")),
+        chat(&[&sound], &ok),
+        answered("/v1/responses", json!({"previous_response_id": "x"}), json!({"output": []})),
+    ];
+    let unread = Tree::of(&calls).unread;
+    assert_eq!(unread.len(), 4);
+    for (unread, part) in unread.iter().zip(["request", "reply", "input_audio", "continues"]) {
+        assert!(unread.problem.contains(part), "{}", unread.problem);
+    }
 }
