@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use anyhow::{bail, ensure};
 use http::Method;
 use rollway_rollout::NewSession;
 use rollway_wire::Fields;
@@ -11,8 +12,10 @@ use serde_json::{Value, json};
 
 use super::client::{Client, ConnectFlags, escaped, query};
 use super::flags::DataFlag;
-use super::process::print_line;
+use super::process::{Signals, print_line};
 use super::{reward, show};
+
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(
@@ -73,6 +76,9 @@ enum Action {
         /// A JSON object to add to its `meta`
         #[arg(long, value_name = "JSON", value_parser = object)]
         meta: Option<Fields>,
+        /// Then wait until the gateway's export has nothing left to ship
+        #[arg(long)]
+        wait_for_export: bool,
         #[command(flatten)]
         retry: Retry,
     },
@@ -152,6 +158,10 @@ pub async fn main(Args { action, remote, data }: Args) -> anyhow::Result<ExitCod
         }
         _ => client,
     };
+    let awaited = match &action {
+        Action::Finish { id, wait_for_export: true, .. } => Some(id.clone()),
+        _ => None,
+    };
     let (method, path, body) = match action {
         Action::List { queue, group, state } => return list(&client, queue, group, state).await,
         Action::New { id, flags } => {
@@ -169,8 +179,37 @@ pub async fn main(Args { action, remote, data }: Args) -> anyhow::Result<ExitCod
             json!({"reward": reward_file.as_deref().map(reward::read).transpose()?.or(reward), "meta": meta}),
         ),
     };
-    print_line(client.json(method, &path, &body).await?)?;
+    // As a container's first process, this would otherwise ignore SIGTERM.
+    let mut signals = Signals::new()?;
+    print_line(signals.interrupt(client.json(method, &path, &body)).await?)?;
+    if let Some(id) = awaited {
+        signals.interrupt(until_exported(&client, &id)).await?;
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn until_exported(client: &Client, id: &str) -> anyhow::Result<()> {
+    let mut warned = false;
+    loop {
+        let status = client.json(Method::GET, "/status", &Value::Null).await?;
+        let export = &status["export"];
+        ensure!(
+            export.is_object(),
+            "the session is finished, but this gateway exports nothing; add [export] to its config"
+        );
+        let mut left_out = export["left_out"].as_array().into_iter().flatten();
+        if let Some(left) = left_out.find(|left| left["session"] == id) {
+            bail!("the session is finished, but the export lacks it: {}", left["problem"]);
+        }
+        if export["pending"] == 0 {
+            return Ok(());
+        }
+        if let Some(error) = export["last_error"].as_str().filter(|_| !warned) {
+            tracing::warn!("the export is delayed, and this waits for it: {error}");
+            warned = true;
+        }
+        tokio::time::sleep(LOOK_AGAIN).await;
+    }
 }
 
 async fn list(

@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import subprocess
+import time
 import tty
 import unicodedata
 
@@ -151,6 +152,23 @@ def test_status_says_first_what_is_not_live(serve, terminal, shell, rollway):
     shown = status(live)
     assert "NOT LIVE" not in shown and "PAUSED" in shown
     assert re.search(rf"upstream +upstream +live +up +0 +{mock.url}", shown)
+
+
+def test_status_shows_an_export_that_is_delayed(serve, terminal, tmp_path):
+    (tmp_path / "taken").write_text("a file, where the export wants a folder")
+    gateway = serve(config=f'{MOCK}[export]\nurl = "taken/out"\ninterval_s = 0\n')
+    gateway.finish(gateway.new_session()["id"])
+    while not gateway.ask("GET", "/status")["export"]["last_error"]:
+        time.sleep(0.05)
+    shown = terminal("status", "--data", gateway.data, env={**gateway.admin_env, "NO_COLOR": "1"})
+    assert "taken/out: pending 1, held 0\nthe export is delayed\n  │ cannot write" in shown
+
+
+def test_waiting_for_an_export_that_there_is_not_fails(serve, terminal):
+    gateway = serve(config=MOCK)
+    command = ["session", "finish", gateway.new_session()["id"], "--wait-for-export"]
+    shown = terminal(*command, "--data", gateway.data, env=gateway.admin_env, status=1)
+    assert "add [export]" in shown
 
 
 def test_run_ends_with_a_summary_whose_command_works(shell, rollway):

@@ -21,10 +21,12 @@ pub fn write(page: &mut Page, status: &Value) {
         page.put(ODD, warning).end_line();
     }
 
-    let totals = ["sessions", "calls", "export"].into_iter();
-    let totals = totals.filter(|name| !status[name].is_null());
-    let totals = totals.map(|name| [(FAINT, name.into()), (PLAIN, pairs(&status[name]))]);
-    page.end_line().table(&totals.collect::<Vec<_>>());
+    let totals =
+        ["sessions", "calls"].map(|name| [(FAINT, name.into()), (PLAIN, pairs(&status[name]))]);
+    page.end_line().table(&totals);
+    if status["export"].is_object() {
+        export(page, &status["export"]);
+    }
 
     let headings = HEADINGS.map(|name| (FAINT, name.into()));
     let mut rows = vec![headings];
@@ -65,6 +67,22 @@ fn warning(hop: &Value) -> Option<String> {
     })
 }
 
+fn export(page: &mut Page, export: &Value) {
+    page.put(FAINT, "export    ").put(PLAIN, plain(&export["url"]));
+    page.put(PLAIN, format!(": {}", pairs(export)));
+    if let Some(time) = export["last_success"].as_str() {
+        page.put(PLAIN, format!(", last shipped {time}"));
+    }
+    page.end_line();
+    if let Some(error) = export["last_error"].as_str() {
+        page.put(BAD, "the export is delayed").end_line().quote(PLAIN, error.lines());
+    }
+    for left in export["left_out"].as_array().into_iter().flatten() {
+        page.put(BAD, format!("the export lacks session {}", plain(&left["session"]))).end_line();
+        page.quote(PLAIN, plain(&left["problem"]).lines());
+    }
+}
+
 fn last_words(page: &mut Page, hop: &Value) {
     let name = plain(&hop["name"]);
     if let Some(failure) = hop["last_failure"].as_str() {
@@ -78,9 +96,9 @@ fn last_words(page: &mut Page, hop: &Value) {
     }
 }
 
-/// `open 1, ended 2`.
+/// The numbers among the fields: `open 1, ended 2`.
 fn pairs(fields: &Value) -> String {
-    let given = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    let pairs = given.map(|(name, value)| format!("{} {}", name.replace('_', " "), plain(value)));
+    let given = fields.as_object().into_iter().flatten().filter(|(_, value)| value.is_number());
+    let pairs = given.map(|(name, value)| format!("{} {value}", name.replace('_', " ")));
     pairs.collect::<Vec<_>>().join(", ")
 }

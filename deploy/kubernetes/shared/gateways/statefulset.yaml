@@ -30,8 +30,8 @@ spec:
     metadata:
       labels: *labels
     spec:
-      # 60 s for calls under way, 5 s for sidecars, and the rest for an export.
-      terminationGracePeriodSeconds: 120
+      # 60 s for calls under way, 5 s for sidecars, and 25 s for an export.
+      terminationGracePeriodSeconds: 100
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:

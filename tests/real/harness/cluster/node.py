@@ -8,7 +8,7 @@ from harness.cluster.manifests import Image, rollway_images
 from harness.cluster.network import Network, selects
 from harness.cluster.pod import Pod
 from harness.gateway import Json
-from harness.shell import Shell
+from harness.shell import Arg, Shell
 
 NAMESPACE = "lab"
 DOMAIN = f"{NAMESPACE}.svc.cluster.local"
@@ -26,8 +26,7 @@ class Node:
         self._names.mkdir()
 
         dns = self.network.add("kube-system", {"k8s-app": "kube-dns"})
-        server = shell.start(*dns.enter, "python", Path(__file__).with_name("dns.py"), self._names)
-        assert server.stdout and server.stdout.readline()
+        self._serve(dns.enter, "dns.py", self._names)
         self.resolv_conf = shell.folder / "resolv.conf"
         search = f"{DOMAIN} svc.cluster.local cluster.local"
         self.resolv_conf.write_text(f"nameserver {dns.ip}\nsearch {search}\noptions ndots:5\n")
@@ -72,7 +71,19 @@ class Node:
 
     def bystander(self, name: str, labels: dict[str, str], **container: object) -> Container:
         """A pod that is not in the manifests, with a Service of its name. It is not started."""
-        spec = {"containers": [{"name": name, **container}]}
+        volumes = [{"name": "data", "emptyDir": {}}]
+        spec = {"containers": [{"name": name, **container}], "volumes": volumes}
         pod = Pod(self, name, {"metadata": {"labels": labels}, "spec": spec}, NAMESPACE)
         self.name(name, pod.place.ip)
         return pod.containers[name]
+
+    def bring_in(self, host: str, port: int, own_port: int) -> None:
+        """Puts a server on the test's own loopback in the cluster, as `host` and `port`."""
+        place = self.network.add(NAMESPACE, {})
+        self._serve([], "relay.py", f"{host}.sock", own_port)
+        self._serve(place.enter, "relay.py", port, f"{host}.sock")
+        self.name(host, place.ip)
+
+    def _serve(self, enter: list[Arg], script: str, *args: Arg) -> None:
+        server = self.shell.start(*enter, "python", Path(__file__).with_name(script), *args)
+        assert server.stdout and server.stdout.readline()
