@@ -47,7 +47,7 @@ fn differencing(mut input: Unstructured) -> Result<()> {
             let end = input.int_in_range(start..=body.len().min(start + 255))?;
             body.splice(start..end, text(input.arbitrary()?, input.int_in_range(0..=3000)?));
         }
-        let call = log.draft(&body).begin("r", "POST", "/p").unwrap();
+        let call = log.draft(body.clone().into()).begin("r", "POST", "/p").unwrap();
         log.end(call, Reply::empty(Outcome::Ok), [0, 0]).unwrap();
         sent.push(body);
         if input.ratio(1, 8)? {

@@ -19,7 +19,7 @@ use crate::{Gateway, os};
 /// Locked by `serve`, and holds its control address.
 const CLAIM_FILE: &str = "serve.lock";
 const MAX_THREADS: usize = 16;
-/// A streaming session holds three: its agent, its upstream and its log.
+/// A streaming session holds two: its agent and its upstream.
 const WANTED_FILES: u64 = 32_768;
 /// For cancelled calls to tell their agents, and for control requests to end.
 const LAST_WORDS: Duration = Duration::from_secs(1);
@@ -64,7 +64,7 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
     if files < WANTED_FILES {
         tracing::warn!(
             "only {files} files can be open, enough for about {} calls at once; raise `ulimit -Hn`",
-            files / 3
+            files / 2
         );
     }
     let gateway = signals.interrupt(Gateway::start(config, &data, &os::own_program()?)).await?;

@@ -109,7 +109,7 @@ impl Forward {
             let message = format!("this session has spent its budget: {budget} is {limit}");
             return Err(Error::new(StatusCode::FORBIDDEN, budget, message));
         }
-        let draft = log.draft(request.body());
+        let draft = log.draft(request.body().clone());
         nesting::check(request.body(), draft.new_bytes())?;
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         let number =

@@ -17,7 +17,7 @@ fn new_session(store: &Store, key: u8, queue: &str) -> (Session, LogWriter) {
 }
 
 fn record(log: &mut LogWriter, body: &[u8]) {
-    let call = log.draft(body).begin("r", "POST", "/p").unwrap();
+    let call = log.draft(body.to_vec().into()).begin("r", "POST", "/p").unwrap();
     log.end(call, Reply::empty(Outcome::Ok), [0, 0]).unwrap();
 }
 
@@ -109,7 +109,7 @@ fn a_log_torn_anywhere_keeps_its_whole_calls_and_marks_the_open_one_cut() {
     let (session, mut log) = new_session(&store, 1, "q");
     let path = log_path(folder.path(), &session);
     record(&mut log, b"first");
-    let call = log.draft(b"second").begin("r", "POST", "/p").unwrap();
+    let call = log.draft("second".into()).begin("r", "POST", "/p").unwrap();
     let before_end = fs::metadata(&path).unwrap().len() as usize;
     log.end(call, Reply::empty(Outcome::Ok), [0, 0]).unwrap();
     drop(log);
@@ -171,7 +171,7 @@ fn only_the_notes_of_ok_calls_come_back() {
     let store = Store::open(folder.path()).unwrap();
     let (session, mut log) = new_session(&store, 1, "q");
     for (outcome, data) in [(Outcome::Ok, "kept"), (Outcome::Cancelled, "dropped")] {
-        let call = log.draft(b"").begin("r", "POST", "/p").unwrap();
+        let call = log.draft("".into()).begin("r", "POST", "/p").unwrap();
         let notes = vec![Note { topic: "t".into(), data: data.into() }];
         log.end(call, Reply { notes, ..Reply::empty(outcome) }, [0, 0]).unwrap();
     }

@@ -46,7 +46,8 @@ async fn nesting_that_creeps_past_forward_is_still_kept_from_the_trainer() {
     let mut upstream = Upstream::start().await;
     let gateway = Gateway::before(&upstream).await;
     let session = gateway.session().await;
-    let deep = format!("{{\"a\":{}{}}}", "[".repeat(5000), "]".repeat(5000));
+    let opened: String = (0..5000).map(|level| format!("[{level},")).collect();
+    let deep = format!("{{\"a\":{opened}0{}}}", "]".repeat(5000));
     // First as text, so that the brackets are not new in the request that makes them count.
     for schema in [deep.replace(":[", ":\"[").replace("]}", "]\"}"), deep] {
         let tools =
@@ -59,4 +60,36 @@ async fn nesting_that_creeps_past_forward_is_still_kept_from_the_trainer() {
     // Like a trainer's JSON reader, this one gives up on deep nesting.
     let trajectory = gateway.get(&format!("/trace/{}", session.id)).await;
     assert_eq!(trajectory["conversations"].as_array().unwrap().len(), 1);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn sessions_hold_no_descriptors_and_calls_are_recorded_when_sockets_have_taken_all() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    const FILES: u64 = 128;
+    let mut upstream = Upstream::start().await;
+    let gateway = Gateway::before(&upstream).await;
+    let pid = Pid::from_raw(gateway.process.pid() as i32);
+    prlimit(pid, Resource::Nofile, Rlimit { current: Some(FILES), maximum: Some(FILES) }).unwrap();
+    let agent = client();
+    for _ in 0..2 * FILES {
+        let key = gateway.session().await.key;
+        let reply =
+            agent.post(format!("{}{CHAT}", gateway.url)).bearer_auth(key).body(HELLO).send();
+        let (reply, ()) = tokio::join!(reply, async { upstream.asked().await.ok().await });
+        assert_eq!(reply.unwrap().status(), 200);
+    }
+
+    let session = gateway.session().await;
+    let (reply, asked) = (session.chat(HELLO), upstream.asked().await);
+    // Longer than its log stays open for.
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    let mut flood = Vec::new();
+    for _ in 0..FILES {
+        flood.push(tokio::net::TcpStream::connect(&gateway.url["http://".len()..]).await.unwrap());
+    }
+    eventually(async || gateway.folder.read("log").find("cannot accept a connection")).await;
+    asked.ok().await;
+    assert_eq!(reply.await.status(), 200);
 }

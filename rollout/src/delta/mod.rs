@@ -1,5 +1,6 @@
 //! Finds what is new in a request, so that storage grows with a conversation and not with its square.
 
+mod align;
 mod search;
 
 use std::collections::VecDeque;
@@ -7,7 +8,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use crate::Rope;
+use self::align::Alignment;
 
 /// A body under this size is stored whole: comparing would cost more than it saves.
 const SMALL_BODY: usize = 2048;
@@ -29,60 +30,56 @@ pub(crate) enum Part {
 
 /// The latest request of each of a session's conversations, newest first.
 #[derive(Default)]
-pub(crate) struct Tips {
-    all: VecDeque<(u32, Rope)>,
-    /// The most that their pieces keep alive: a piece holds on to all of the buffer it is from.
-    pinned: usize,
+pub(crate) struct Tips(VecDeque<Tip>);
+
+struct Tip {
+    call: u32,
+    len: usize,
+    /// The very buffer that went upstream. Empty while a log is being read back.
+    body: Bytes,
 }
 
 impl Tips {
-    pub fn get(&self, call: u32) -> Option<&Rope> {
-        self.all.iter().find(|(number, _)| *number == call).map(|(_, rope)| rope)
-    }
-
     /// Describes `body` by the tips. The usual turn costs one comparison and no hashing.
     pub fn diff(&self, body: &[u8]) -> Vec<Part> {
-        let tips = self.all.iter().filter(|_| body.len() >= SMALL_BODY);
-        let scored = tips.map(|(call, tip)| (*call, tip, shared_ends(tip, body)));
-        let best = scored.min_by_key(|(.., (head, tail))| std::cmp::Reverse(head + tail));
-        let Some((call, tip, (head, tail))) = best else { return vec![Part::New(0..body.len())] };
+        let tips = self.0.iter().filter(|_| body.len() >= SMALL_BODY);
+        let aligned = tips.map(|tip| (tip, Alignment::of(tip.call, &tip.body, body)));
+        let best = aligned.min_by_key(|(_, alignment)| std::cmp::Reverse(alignment.shared));
+        let Some((tip, Alignment { mut parts, tip_gap, body_gap, .. })) = best else {
+            return vec![Part::New(0..body.len())];
+        };
 
-        let mut sources = vec![(call, tip, head..tip.len() - tail)];
-        // An early difference, such as a timestamp, says nothing of which conversation this is.
-        if head < (tip.len() - tail) / 2 {
-            let others = self.all.iter().filter(|(other, _)| *other != call);
-            sources.extend(others.map(|(call, tip)| (*call, tip, 0..tip.len())));
+        let mut sources = vec![(tip.call, &tip.body[..], tip_gap.clone())];
+        // An early difference says nothing of which conversation this is.
+        if tip_gap.start < tip_gap.end / 2 {
+            let others = self.0.iter().filter(|other| other.call != tip.call);
+            sources.extend(others.map(|other| (other.call, &other.body[..], 0..other.len)));
         }
-        let mut parts = vec![Part::Copy { call, range: 0..head }];
-        search::describe(body, head..body.len() - tail, &sources, &mut parts);
-        parts.push(Part::Copy { call, range: tip.len() - tail..tip.len() });
+        search::describe(body, body_gap, &sources, &mut parts);
+        parts.push(Part::Copy { call: tip.call, range: tip_gap.end..tip.len });
         parts.retain(|(Part::New(range) | Part::Copy { range, .. })| !range.is_empty());
         parts
     }
 
-    /// Makes a stored request a tip, in place of those that it continues.
-    pub fn admit(&mut self, call: u32, request: Rope, parts: &[Part]) {
-        if request.len() < SMALL_BODY {
+    /// Makes a stored request of `len` bytes a tip, in place of those that it continues.
+    pub fn admit(&mut self, call: u32, len: usize, body: Bytes, parts: &[Part]) {
+        if len < SMALL_BODY {
             return;
         }
-        let new =
-            parts.iter().map(|part| if let Part::New(range) = part { range.len() } else { 0 });
-        self.pinned += new.sum::<usize>();
-        self.all.retain(|(number, tip)| covered(parts, *number) + TIP_SLACK < tip.len());
-        self.all.truncate(MAX_TIPS - 1);
-        while self.bytes() + request.len() > MAX_TIP_BYTES && self.all.pop_back().is_some() {}
-        self.all.push_front((call, request));
-        if self.pinned > self.bytes() + MAX_TIP_BYTES / 2 {
-            for (_, tip) in &mut self.all {
-                *tip = Bytes::from(tip.pieces().concat()).into();
-            }
-            self.pinned = self.bytes();
-        }
+        self.0.retain(|tip| covered(parts, tip.call) + TIP_SLACK < tip.len);
+        self.0.truncate(MAX_TIPS - 1);
+        while self.bytes() + len > MAX_TIP_BYTES && self.0.pop_back().is_some() {}
+        self.0.push_front(Tip { call, len, body });
+    }
+
+    /// Gives a body to each tip, once a whole log has shown which requests are tips.
+    pub fn fill(&mut self, body_of: impl Fn(u32) -> Bytes) {
+        self.0.iter_mut().for_each(|tip| tip.body = body_of(tip.call));
     }
 
     /// About the memory held.
     pub fn bytes(&self) -> usize {
-        self.all.iter().map(|(_, tip)| tip.len()).sum()
+        self.0.iter().map(|tip| tip.len).sum()
     }
 }
 
@@ -99,44 +96,4 @@ fn covered(parts: &[Part], source: u32) -> usize {
         (total + range.end.saturating_sub(end.max(range.start)), end.max(range.end))
     });
     total
-}
-
-/// The lengths of the start and of the end that the two share, which never overlap.
-fn shared_ends(tip: &Rope, body: &[u8]) -> (usize, usize) {
-    let mut head = 0;
-    for piece in tip.pieces() {
-        let same = search::common_prefix(piece, &body[head..]);
-        head += same;
-        if same < piece.len() {
-            break;
-        }
-    }
-    let rest = &body[head.max(body.len().saturating_sub(tip.len() - head))..];
-    let mut tail = 0;
-    for piece in tip.pieces().iter().rev() {
-        let same = search::common_suffix(piece, &rest[..rest.len() - tail]);
-        tail += same;
-        if same < piece.len() {
-            break;
-        }
-    }
-    (head, tail)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_few_bytes_that_are_repeated_do_not_keep_a_large_request_in_memory() {
-        let (mut tips, large) = (Tips::default(), Bytes::from(vec![7; MAX_TIP_BYTES * 3 / 4]));
-        tips.admit(0, large.clone().into(), &[Part::New(0..large.len())]);
-        let kept = 0..SMALL_BODY;
-        let mut next = Rope::from(large.slice(kept.clone()));
-        next.push(vec![8; large.len()].into());
-        let parts = [Part::Copy { call: 0, range: kept }, Part::New(0..large.len())];
-        tips.admit(1, next, &parts);
-        assert!(large.is_unique());
-        assert_eq!(tips.get(1).unwrap().to_bytes()[SMALL_BODY - 1..=SMALL_BODY], [7, 8]);
-    }
 }

@@ -4,10 +4,11 @@
 //! here blocks, and a change to the index is on disk when it returns.
 
 mod census;
+mod claim;
+mod descriptor;
 mod exports;
 mod index;
 mod listing;
-mod notes;
 mod queue;
 mod reader;
 mod record;
@@ -15,9 +16,9 @@ mod syncer;
 mod vocabulary;
 mod writer;
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -26,19 +27,22 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 
 pub use self::census::Census;
+use self::claim::{Claim, Claims};
 pub use self::exports::{Backlog, Batch, Due};
 pub use self::listing::{Figures, Filter};
 pub use self::queue::{Page, Pick};
-use self::reader::Damage;
+use self::reader::{Bodies, Damage};
 use self::syncer::{Synced, Syncer};
 pub use self::writer::{CallNumber, Draft, LogWriter};
 use crate::{Call, End, Error, KeyHash, NewSession, Session, State};
 
 const INDEX_FILE: &str = "index.sqlite";
+const CLAIMS_FILE: &str = "logs.lock";
 
 pub struct Store {
     id: String,
     logs: Arc<Synced>,
+    claims: &'static Claims,
     /// Two connections, so that a look-up never waits for a write to reach the disk.
     reads: Mutex<Connection>,
     writes: Mutex<Connection>,
@@ -53,19 +57,20 @@ impl Store {
         let logs = folder.join("logs");
         let mut private = fs::DirBuilder::new();
         private.recursive(true).mode(0o700).create(&logs).map_err(Error::at(folder))?;
-        let logs = Synced::new(File::open(&logs).map_err(Error::at(&logs))?, logs);
+        let turn = File::open(&logs).map_err(Error::at(&logs))?;
 
         // SQLite does not wait for its lock while another process turns WAL on.
-        logs.file.lock().map_err(Error::at(folder))?;
+        turn.lock().map_err(Error::at(folder))?;
         let mut writes = index::connect(&folder.join(INDEX_FILE))?;
         index::prepare(&mut writes, folder)?;
         exports::prepare(&mut writes)?;
-        logs.file.unlock().map_err(Error::at(folder))?;
+        turn.unlock().map_err(Error::at(folder))?;
 
         let sql = "SELECT value FROM settings WHERE name = 'store'";
         Ok(Self {
             id: writes.query_row(sql, [], |row| row.get(0))?,
-            logs,
+            logs: Synced::new(logs),
+            claims: Claims::at(&folder.join(CLAIMS_FILE)).map_err(Error::at(folder))?,
             reads: index::connect(&folder.join(INDEX_FILE))?.into(),
             writes: writes.into(),
             pulls: index::connect(&folder.join(INDEX_FILE))?.into(),
@@ -161,40 +166,26 @@ impl Store {
 
     /// Takes the right to write a session's calls, and gives the session as it stands then.
     pub fn open_log(&self, session: &Session) -> Result<(Session, LogWriter), Error> {
-        let (session, file) = self.lock_log(session)?;
+        let (session, claim) = self.claim(session)?;
         let path = self.log_path(session.number());
-        let log = LogWriter::resume(file, path, &session, self.syncer.clone())?;
+        let log = LogWriter::resume(claim, path, &session, self.syncer.clone())?;
         if log.begun() == 0 {
-            self.syncer.schedule(&self.logs);
+            self.syncer.schedule(&self.logs, None);
         }
         Ok((session, log))
     }
 
-    fn lock_log(&self, session: &Session) -> Result<(Session, File), Error> {
-        let path = self.log_path(session.number());
-        let opened = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o600)
-            .open(&path);
-        let file = opened.map_err(Error::at(&path)).inspect_err(|_| self.syncer.report(false))?;
-        file.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => Error::Busy(session.id.clone()),
-            TryLockError::Error(cause) => Error::at(&path)(cause),
-        })?;
-        let session = current(&self.reads.lock(), session);
-        if let Err(Error::NotFound(_)) = session {
-            remove(&path)?;
-        }
-        Ok((session?, file))
+    fn claim(&self, session: &Session) -> Result<(Session, Claim), Error> {
+        let claim = self.claims.take(session.number()).map_err(Error::at(&self.logs.path))?;
+        let claim = claim.ok_or_else(|| Error::Busy(session.id.clone()))?;
+        Ok((current(&self.reads.lock(), session)?, claim))
     }
 
     /// Syncs the log, and only then publishes the trajectory in its queue.
     pub fn end(&self, session: &Session, log: &mut LogWriter, end: End) -> Result<Session, Error> {
         let log_bytes = log.seal()?;
-        self.logs.file.sync_all().map_err(Error::at(&self.logs.path))?;
+        let folder = File::open(&self.logs.path).and_then(|folder| folder.sync_all());
+        folder.map_err(Error::at(&self.logs.path))?;
         self.write(|db| {
             let mut session = current(db, session)?;
             if session.state != State::Open {
@@ -213,19 +204,15 @@ impl Store {
 
     /// A session's ended calls, in the order they ended.
     pub fn calls(&self, session: &Session) -> Result<Vec<Call>, Error> {
-        self.read_log(session, reader::calls)
+        self.read_log(session, Bodies::Read)
     }
 
-    /// The same calls with only their ids, outcomes and notes.
+    /// The same calls with empty requests and replies, which costs nothing for their size.
     pub(crate) fn calls_without_bodies(&self, session: &Session) -> Result<Vec<Call>, Error> {
-        self.read_log(session, notes::calls)
+        self.read_log(session, Bodies::Skip)
     }
 
-    fn read_log(
-        &self,
-        session: &Session,
-        read: fn(bytes::Bytes, Option<u64>) -> Result<Vec<Call>, Damage>,
-    ) -> Result<Vec<Call>, Error> {
+    fn read_log(&self, session: &Session, bodies: Bodies) -> Result<Vec<Call>, Error> {
         let path = self.log_path(session.number());
         let log = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
@@ -235,11 +222,8 @@ impl Store {
             }
             read => read.map_err(Error::at(&path))?,
         };
-        read(log.into(), session.stored_bytes()).map_err(|Damage(offset)| Error::Damaged {
-            id: session.id.clone(),
-            path,
-            offset,
-        })
+        reader::calls(log.into(), session.stored_bytes(), bodies)
+            .map_err(|Damage(offset)| Error::Damaged { id: session.id.clone(), path, offset })
     }
 
     /// Open sessions that may have been idle too long, each with the time of its last call.

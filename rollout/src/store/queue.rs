@@ -117,7 +117,7 @@ impl Store {
 
     /// Deletes a session in any state, unless something is writing its log. No export waits for it.
     pub fn delete(&self, session: &Session) -> Result<(), Error> {
-        let _locked = self.lock_log(session)?;
+        let _claimed = self.claim(session)?;
         self.write(|db| discard(db, "sessions", "number = ?1", [session.number()]))?;
         self.remove_discarded_logs()
     }

@@ -6,8 +6,9 @@ use bytes::{Buf, Bytes};
 use prost::Message;
 use rollway_wire::{Attempt, Mode, Note};
 
+use super::reader::Bodies;
 use crate::delta::Part;
-use crate::{Outcome, Reply, Rope};
+use crate::{Outcome, Reply};
 
 const FRAME_HEAD: usize = 12;
 /// Below this size compression saves too little to pay for itself.
@@ -149,21 +150,6 @@ impl Begin {
             }
         })
     }
-
-    /// Puts the body together again. None when a part points outside its source.
-    pub fn join<'a>(&self, new: Bytes, earlier: impl Fn(u32) -> Option<&'a Rope>) -> Option<Rope> {
-        let mut body = Rope::default();
-        for part in self.parts() {
-            match part {
-                Part::New(range) => body.push(new.slice_ref(new.get(range)?)),
-                Part::Copy { call, range } => {
-                    let source = earlier(call).filter(|source| range.end <= source.len())?;
-                    source.slice(range).for_each(|piece| body.push(piece));
-                }
-            }
-        }
-        Some(body)
-    }
 }
 
 impl End {
@@ -201,7 +187,7 @@ impl End {
         self.notes.iter().map(note).collect()
     }
 
-    pub fn into_reply(self) -> Option<Reply> {
+    pub fn into_reply(self, bodies: Bodies) -> Option<Reply> {
         let attempt = |StoredAttempt { upstream, status, reason, delay_ms }| Attempt {
             upstream,
             status: status.map(|status| status as u16),
@@ -211,7 +197,10 @@ impl End {
         Some(Reply {
             outcome: self.outcome_of()?,
             status: self.status.map(|status| status as u16),
-            body: self.body.unpack()?,
+            body: match bodies {
+                Bodies::Read => self.body.unpack()?,
+                Bodies::Skip => Bytes::new(),
+            },
             notes: self.unpack_notes()?,
             content_type: self.content_type,
             attempts: self.attempts.into_iter().map(attempt).collect(),

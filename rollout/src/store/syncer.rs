@@ -1,6 +1,6 @@
 //! Brings written logs to the disk within 100 ms, off the path of calls.
 
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,6 +8,9 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
+use super::descriptor::{self, Descriptor};
 use crate::Error;
 
 /// How long writes gather. The rest of the 100 ms is for the disk.
@@ -16,9 +19,9 @@ const GATHER: Duration = Duration::from_millis(80);
 const FILES_PER_THREAD: usize = 16;
 const MAX_THREADS: usize = 16;
 
-/// A file or folder that the syncer looks after.
+/// A file or folder that the syncer looks after. It is open only from a write to its sync.
 pub(super) struct Synced {
-    pub file: File,
+    file: Mutex<Option<Descriptor>>,
     pub path: PathBuf,
     scheduled: AtomicBool,
     /// The kernel reports a failed sync only once, so it is remembered here.
@@ -26,13 +29,25 @@ pub(super) struct Synced {
 }
 
 impl Synced {
-    pub fn new(file: File, path: PathBuf) -> Arc<Self> {
-        Arc::new(Self { file, path, scheduled: false.into(), failure: OnceLock::new() })
+    pub fn new(path: PathBuf) -> Arc<Self> {
+        Arc::new(Self {
+            file: None.into(),
+            path,
+            scheduled: false.into(),
+            failure: OnceLock::new(),
+        })
+    }
+
+    /// After a write, the descriptor goes to [`Syncer::schedule`].
+    pub fn open(&self, options: &OpenOptions) -> Result<Descriptor, Error> {
+        let kept = self.file.lock().take();
+        kept.map_or_else(|| Descriptor::open(&self.path, options), Ok)
+            .map_err(Error::at(&self.path))
     }
 
     pub fn sync(&self) -> Result<(), Error> {
         self.scheduled.store(false, Ordering::SeqCst);
-        if let Err(error) = self.file.sync_data() {
+        if let Err(error) = self.open(File::options().read(true))?.file.sync_data() {
             self.failure.get_or_init(|| error.kind());
         }
         self.check()
@@ -51,6 +66,7 @@ pub(super) struct Syncer {
 
 impl Syncer {
     pub fn start() -> io::Result<Self> {
+        descriptor::set_spares_aside();
         let (queue, scheduled) = mpsc::channel();
         let thread = thread::Builder::new().name("syncer".into()).spawn(move || {
             while let Ok(Some(first)) = scheduled.recv() {
@@ -67,7 +83,8 @@ impl Syncer {
     }
 
     /// A file is in the queue at most once, which bounds the queue.
-    pub fn schedule(&self, file: &Arc<Synced>) {
+    pub fn schedule(&self, file: &Arc<Synced>, opened: Option<Descriptor>) {
+        *file.file.lock() = opened.filter(Descriptor::may_be_kept);
         if !file.scheduled.swap(true, Ordering::SeqCst) {
             let _ = self.queue.send(Some(file.clone()));
         }
@@ -97,8 +114,13 @@ impl Drop for Syncer {
 
 fn sync_all(files: &[Arc<Synced>]) {
     let sync = |files: &[Arc<Synced>]| {
-        for error in files.iter().filter_map(|file| file.sync().err()) {
-            tracing::error!("cannot sync {error}");
+        for file in files {
+            // A session may have been deleted since its write.
+            if let Err(error) = file.sync()
+                && file.path.exists()
+            {
+                tracing::error!("cannot sync {error}");
+            }
         }
     };
     let mut shares = files.chunks(files.len().div_ceil(MAX_THREADS).max(FILES_PER_THREAD));

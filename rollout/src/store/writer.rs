@@ -3,14 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use rollway_wire::Note;
 
-use super::reader::{self, Damage, Entry};
+use super::claim::Claim;
+use super::reader::{self, Bodies, Damage, Entry};
 use super::record::{Begin, End, Packed, Record};
 use super::syncer::{Synced, Syncer};
 use crate::delta::{Part, Tips};
@@ -22,7 +23,7 @@ const MAX_UNRECORDED: usize = 100;
 #[derive(Debug)]
 pub struct CallNumber(u32);
 
-/// The one writer of a log, among all processes: it holds a lock on the file.
+/// The one writer of a log, among all processes.
 pub struct LogWriter {
     file: Arc<Synced>,
     syncer: Arc<Syncer>,
@@ -35,6 +36,7 @@ pub struct LogWriter {
     unended: BTreeSet<u32>,
     tips: Tips,
     summary: Summary,
+    _claim: Claim,
 }
 
 /// What the ended calls add up to.
@@ -60,23 +62,26 @@ impl Summary {
 }
 
 impl LogWriter {
-    /// Takes up a locked log where it stopped. Calls that a crash left open become `cut`.
+    /// Takes up a log where it stopped. Calls that a crash left open become `cut`.
     pub(super) fn resume(
-        mut file: File,
+        claim: Claim,
         path: PathBuf,
         session: &Session,
         syncer: Arc<Syncer>,
     ) -> Result<Self, Error> {
-        let mut log = Vec::new();
+        let mut options = File::options();
+        options.read(true).write(true).create(true).truncate(false).mode(0o600);
+        let opened = options.open(&path).inspect_err(|_| syncer.report(false));
+        let (mut file, mut log) = (opened.map_err(Error::at(&path))?, Vec::new());
         file.read_to_end(&mut log).map_err(Error::at(&path))?;
         let stored = log.len() as u64;
         let (mut tips, mut summary) = (Tips::default(), Summary::default());
-        let scanned = reader::scan(log.into(), |entry| {
+        let scanned = reader::scan(log.into(), Bodies::Read, |entry| {
             match entry {
-                Entry::Begun(call, begin, request) => {
-                    tips.admit(call, request.clone(), &begin.parts().collect::<Vec<_>>());
+                Entry::Begun(call, begin, len) => {
+                    tips.admit(call, len, Bytes::new(), &begin.parts().collect::<Vec<_>>());
                 }
-                Entry::Ended(.., end) => {
+                Entry::Ended(_, end) => {
                     let tokens = [end.input_tokens, end.output_tokens];
                     summary.add(end.outcome_of()?, tokens, end.unpack_notes()?);
                 }
@@ -99,26 +104,28 @@ impl LogWriter {
         if scanned.len < stored {
             file.set_len(scanned.len).map_err(Error::at(&path))?;
         }
+        tips.fill(|call| scanned.requests.body(call));
         let mut writer = Self {
-            file: Synced::new(file, path),
+            file: Synced::new(path),
             syncer,
             len: scanned.len,
             torn: false,
             unrecorded: Vec::new(),
-            begun: scanned.begun,
+            begun: scanned.requests.count(),
             unended: scanned.unended.into_iter().collect(),
             tips,
             summary,
+            _claim: claim,
         };
         writer.cut_unended()?;
         Ok(writer)
     }
 
     /// Finds what `body` has that the session's earlier requests did not.
-    pub fn draft(&mut self, body: &[u8]) -> Draft<'_> {
-        let parts = self.tips.diff(body);
-        let (stored_parts, new) = Begin::split(body, &parts);
-        Draft { log: self, parts, stored_parts, new }
+    pub fn draft(&mut self, body: Bytes) -> Draft<'_> {
+        let parts = self.tips.diff(&body);
+        let (stored_parts, new) = Begin::split(&body, &parts);
+        Draft { log: self, body, parts, stored_parts, new }
     }
 
     /// Stores how a call ended, with its notes, and the input and output tokens that it used.
@@ -189,19 +196,22 @@ impl LogWriter {
 
     fn append(&mut self, record: &Record) -> Result<(), Error> {
         self.file.check()?;
+        let opened = self.file.open(File::options().write(true));
+        let opened = opened.inspect_err(|_| self.syncer.report(false))?;
+        let file = &opened.file;
         if self.torn {
-            self.file.file.set_len(self.len).map_err(Error::at(&self.file.path))?;
+            file.set_len(self.len).map_err(Error::at(&self.file.path))?;
             self.torn = false;
         }
         let frame = record.frame();
-        let written = self.file.file.write_all_at(&frame, self.len);
+        let written = file.write_all_at(&frame, self.len);
         self.syncer.report(written.is_ok());
         if let Err(cause) = written {
-            self.torn = self.file.file.set_len(self.len).is_err();
+            self.torn = file.set_len(self.len).is_err();
             return Err(Error::at(&self.file.path)(cause));
         }
         self.len += frame.len() as u64;
-        self.syncer.schedule(&self.file);
+        self.syncer.schedule(&self.file, Some(opened));
         Ok(())
     }
 }
@@ -209,6 +219,7 @@ impl LogWriter {
 /// A request that is ready to be stored.
 pub struct Draft<'a> {
     log: &'a mut LogWriter,
+    body: Bytes,
     parts: Vec<Part>,
     stored_parts: Vec<u32>,
     new: Bytes,
@@ -220,25 +231,17 @@ impl Draft<'_> {
     }
 
     pub fn begin(self, request_id: &str, method: &str, path: &str) -> Result<CallNumber, Error> {
-        let Self { log, parts, stored_parts, new } = self;
+        let Self { log, body, parts, stored_parts, new } = self;
         let begin = Begin {
             request_id: request_id.into(),
             method: method.into(),
             path: path.into(),
             started_at: jiff::Timestamp::now().as_microsecond().unsigned_abs(),
             parts: stored_parts,
-            new: Packed::of(new.clone()),
+            new: Packed::of(new),
         };
-        let request = begin.join(new, |call| log.tips.get(call)).expect("parts come from the tips");
         let call = log.append_begin(begin)?;
-        log.tips.admit(call, request, &parts);
+        log.tips.admit(call, body.len(), body, &parts);
         Ok(CallNumber(call))
-    }
-}
-
-impl Drop for LogWriter {
-    /// The syncer may keep the file open a little longer, but must not keep the lock.
-    fn drop(&mut self) {
-        let _ = self.file.file.unlock();
     }
 }

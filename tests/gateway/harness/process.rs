@@ -121,6 +121,10 @@ impl Process {
         self.json_line().await["url"].as_str().unwrap().into()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(self.child.id().unwrap().into(), signal);
     }
