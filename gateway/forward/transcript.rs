@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use http::{StatusCode, header, response};
-use rollway_rollout::{CallNumber, Outcome, Reply};
+use rollway_rollout::{CallNumber, Outcome, Reply, Spool};
 use rollway_wire::{Api, Call, Ending, Error, ReplyWatch, StreamWatch, body, form, sse};
 
 use crate::sessions::{Admission, store_error};
@@ -20,7 +20,7 @@ pub(super) struct Transcript {
     usage_api: Api,
     started: Instant,
     reply: Reply,
-    handed: Vec<u8>,
+    handed: Spool,
     watch: ReplyWatch,
 }
 
@@ -46,7 +46,7 @@ impl Transcript {
             usage_api: Api::of_path(path).unwrap_or(Api::Chat),
             started: Instant::now(),
             reply: Reply::empty(Outcome::Ok),
-            handed: Vec::new(),
+            handed: Spool::default(),
             watch: ReplyWatch::new(path),
         }
     }
@@ -76,7 +76,7 @@ impl Transcript {
 
     /// The upstream's body has ended in good order, which a model's reply may have done too early.
     pub fn close(&mut self) -> Result<Step, Error> {
-        let (rest, ending) = self.watch.close(&self.handed).ok_or_else(unfinished)?;
+        let (rest, ending) = self.watch.close(self.handed.whole()).ok_or_else(unfinished)?;
         Ok((self.hand(rest), Some(outcome_of(ending))))
     }
 
@@ -89,7 +89,7 @@ impl Transcript {
         if self.handed.is_empty() && !bytes.is_empty() {
             self.reply.first_byte_us = Some(self.elapsed_us());
         }
-        self.handed.extend_from_slice(&bytes);
+        self.handed.push(&bytes);
         bytes
     }
 
@@ -110,7 +110,7 @@ impl Transcript {
         let reply = Reply {
             outcome,
             duration_us: self.elapsed_us(),
-            body: self.handed.into(),
+            body: self.handed.into_bytes(),
             attempts: remarks.attempts,
             mode: remarks.mode,
             notes: remarks.notes,

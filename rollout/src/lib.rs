@@ -7,6 +7,7 @@ mod error;
 pub mod export;
 mod rope;
 mod session;
+mod spool;
 mod store;
 pub mod view;
 
@@ -15,6 +16,7 @@ pub use cursor::{ALL_QUEUES, Cursor};
 pub use error::Error;
 pub use rope::Rope;
 pub use session::{Counts, DEFAULT_QUEUE, End, KeyHash, NewSession, Session, State};
+pub use spool::Spool;
 pub use store::{
     Backlog, Batch, CallNumber, Census, Draft, Due, Figures, Filter, LogWriter, Page, Pick, Store,
 };
