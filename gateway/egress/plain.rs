@@ -113,7 +113,8 @@ impl Plain {
         let flag = answered.clone();
         let on_read: OnRead = Box::new(move |bytes| _ = flag.fetch_or(!bytes.is_empty(), Relaxed));
         let stream = InspectReader::new(self.host.dial(self.port).await?, on_read);
-        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await?;
+        let (sender, driver) =
+            http1::Builder::new().max_buf_size(MAX_BATCH).handshake(TokioIo::new(stream)).await?;
         Ok(Box::new(Connection { sender, driver: Some(driver), answered }))
     }
 }
@@ -140,14 +141,8 @@ struct Reading {
 impl Reading {
     fn next_ready(&mut self, cx: &mut Context) -> Option<Bytes> {
         let connection = self.connection.as_mut()?;
-        let mut poll_body =
-            || Pin::new(&mut self.body).poll_frame(&mut Context::from_waker(Waker::noop()));
-        let mut polled = poll_body();
-        if polled.is_pending() {
-            connection.drive(cx);
-            polled = poll_body();
-        }
-        match polled {
+        connection.drive(cx);
+        match Pin::new(&mut self.body).poll_frame(&mut Context::from_waker(Waker::noop())) {
             Poll::Pending => return None,
             Poll::Ready(Some(Ok(frame))) => return Some(frame.into_data().unwrap_or_default()),
             Poll::Ready(Some(Err(error))) => self.failure = Some(reply_cut(root_cause(&error))),

@@ -7,7 +7,9 @@ pub mod headers;
 pub mod host;
 mod linger;
 mod listener;
+mod outgoing;
 mod server;
+mod sleeper;
 mod stall;
 pub mod tls;
 

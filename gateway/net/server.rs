@@ -1,19 +1,16 @@
 //! Serves HTTP/1.1 and HTTP/2 on threads that share nothing, and drains them at shutdown.
 
 use std::convert::Infallible;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::future::{self, BoxFuture, FutureExt, Map};
+use futures_util::future::{self, BoxFuture, Either, FutureExt, Map, select};
 use http::{StatusCode, Version};
-use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use rollway_wire::{Body, Error, Reply, Response};
+use rollway_wire::{Error, Reply, Response};
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -21,15 +18,29 @@ use tokio_util::task::TaskTracker;
 
 use super::guard::Guard;
 use super::linger::Linger;
+use super::outgoing::Outgoing;
+use super::sleeper::cancelled;
 use super::stall::{PATIENCE, StallGuard};
 use super::{Door, Io, Listener, boxed, h2, headers, request_cut};
 
 const MAX_STREAMS: u32 = 1024;
+/// A connection keeps its read buffer while it lives. This holds the largest head that is allowed.
+const MAX_BUFFER: usize = headers::MAX_BYTES + (8 << 10);
+/// One thread carries this many streaming agents with room to spare, and spreading them thinner
+/// only adds wake-ups, which cost as much as the work.
+const THREAD_FILL: usize = 256;
+/// They load sessions, and a burst of new ones must not start a thread each.
+const MAX_BLOCKING_THREADS: usize = 8;
+
+struct Thread {
+    runtime: Handle,
+    connections: TaskTracker,
+}
 
 /// Owns listeners and their connections. Dropping it ends them at once.
 pub struct Server {
     /// A connection stays on one thread, with the upstream connections that it uses.
-    threads: Arc<[Handle]>,
+    threads: Arc<[Thread]>,
     draining: CancellationToken,
     ended: CancellationToken,
     tasks: TaskTracker,
@@ -46,7 +57,10 @@ impl Server {
     pub fn with_threads(count: usize) -> std::io::Result<Self> {
         let ended = CancellationToken::new();
         let start = |_| {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .max_blocking_threads(MAX_BLOCKING_THREADS)
+                .enable_all()
+                .build()?;
             let (handle, ended) = (runtime.handle().clone(), ended.clone());
             let thread = std::thread::Builder::new().name("calls".into());
             thread.spawn(move || runtime.block_on(ended.cancelled())).map(|_| handle)
@@ -56,7 +70,10 @@ impl Server {
 
     fn on(threads: Vec<Handle>, ended: CancellationToken) -> Self {
         Self {
-            threads: threads.into(),
+            threads: threads
+                .into_iter()
+                .map(|runtime| Thread { runtime, connections: TaskTracker::new() })
+                .collect(),
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
             _end_on_drop: ended.clone().drop_guard(),
@@ -69,7 +86,7 @@ impl Server {
         let (draining, ended) = (self.draining.clone(), self.ended.clone());
         let site = Arc::new(Site { guard: listener.guard.clone(), door });
         let accepting = async move {
-            for thread in threads.iter().cycle() {
+            loop {
                 let accepted = match listener.accept().await {
                     Ok(accepted) => accepted,
                     Err(error) => {
@@ -78,8 +95,12 @@ impl Server {
                         continue;
                     }
                 };
-                let (site, tls, draining) =
-                    (site.clone(), listener.tls.clone(), draining.child_token());
+                let (site, tls, draining, ended) = (
+                    site.clone(),
+                    listener.tls.clone(),
+                    draining.child_token(),
+                    ended.child_token(),
+                );
                 let connection = async move {
                     let io = accepted.into_io().ok()?;
                     let io = match tls {
@@ -89,7 +110,10 @@ impl Server {
                     serve_connection(StallGuard::new(io), site, draining).await;
                     Some(())
                 };
-                tasks.spawn_on(ended.child_token().run_until_cancelled_owned(connection), thread);
+                let thread = place(&threads);
+                let connection =
+                    async { _ = select(pin!(cancelled(ended)), Box::pin(connection)).await };
+                tasks.spawn_on(thread.connections.track_future(connection), &thread.runtime);
             }
         };
         let accepting = self.draining.clone().run_until_cancelled_owned(accepting);
@@ -115,10 +139,16 @@ impl Server {
     }
 }
 
+/// The first thread with room, or else the one with the fewest connections.
+fn place(threads: &[Thread]) -> &Thread {
+    let crowd = |thread: &&Thread| (thread.connections.len() + 1).saturating_sub(THREAD_FILL);
+    threads.iter().min_by_key(crowd).expect("a server has a thread")
+}
+
 /// How a connection ended concerns only its calls, which each know.
 async fn serve_connection(io: impl Io + 'static, site: Arc<Site>, draining: CancellationToken) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_BUFFER);
     builder
         .http2()
         .timer(TokioTimer::new())
@@ -130,7 +160,11 @@ async fn serve_connection(io: impl Io + 'static, site: Arc<Site>, draining: Canc
         .keep_alive_interval(h2::PING_INTERVAL)
         .keep_alive_timeout(h2::PING_TIMEOUT);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(io), site));
-    if draining.run_until_cancelled(ended(connection.as_mut())).await.is_none() {
+    let drained = matches!(
+        select(pin!(cancelled(draining)), ended(connection.as_mut())).await,
+        Either::Left(_)
+    );
+    if drained {
         connection.as_mut().graceful_shutdown();
         ended(connection).await;
     }
@@ -147,7 +181,7 @@ struct Site {
 }
 
 impl hyper::service::Service<http::Request<Incoming>> for Site {
-    type Response = http::Response<FlushBeforeError>;
+    type Response = http::Response<Outgoing>;
     type Error = Infallible;
     type Future = Map<Reply, fn(Result<Response, Error>) -> Result<Self::Response, Infallible>>;
 
@@ -155,7 +189,7 @@ impl hyper::service::Service<http::Request<Incoming>> for Site {
         let reply = admit(self, request).unwrap_or_else(|refusal| Box::pin(future::err(refusal)));
         reply.map(|replied| {
             let response = replied.unwrap_or_else(Error::into_response);
-            Ok(response.map(|body| FlushBeforeError { body, error: None }))
+            Ok(response.map(Outgoing::new))
         })
     }
 }
@@ -170,40 +204,4 @@ fn admit(Site { guard, door }: &Site, request: http::Request<Incoming>) -> Resul
         Version::HTTP_2 => request.map(|body| boxed(body, request_cut)),
         _ => request.map(|body| boxed(Linger(Some(body)), request_cut)),
     }))
-}
-
-/// hyper drops what it has buffered when a body fails. One pause lets that be sent first.
-struct FlushBeforeError {
-    body: Body,
-    error: Option<Error>,
-}
-
-impl http_body::Body for FlushBeforeError {
-    type Data = Bytes;
-    type Error = Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        if let Some(error) = self.error.take() {
-            return Poll::Ready(Some(Err(error)));
-        }
-        match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
-            Some(Err(error)) => {
-                self.error = Some(error);
-                let _ = pin!(tokio::task::yield_now()).poll(cx);
-                Poll::Pending
-            }
-            frame => Poll::Ready(frame),
-        }
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.error.is_none() && self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

@@ -14,6 +14,8 @@ use super::Io;
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 /// The HTTP/2 preface. From here on, the protocol's own timers apply.
 const GREETING: usize = 24;
+/// Up to this size, a copy and `send` cost less than `writev`.
+const SMALL_WRITE: usize = 1024;
 
 pub(super) struct StallGuard {
     io: Box<dyn Io>,
@@ -62,7 +64,13 @@ impl AsyncWrite for StallGuard {
         cx: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.io).poll_write_vectored(cx, slices);
+        let mut gathered = io::Cursor::new([0; SMALL_WRITE]);
+        let written = if slices.iter().map(|slice| slice.len()).sum::<usize>() <= SMALL_WRITE {
+            let len = io::Write::write_vectored(&mut gathered, slices)?;
+            Pin::new(&mut self.io).poll_write(cx, &gathered.get_ref()[..len])
+        } else {
+            Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+        };
         if written.is_ready() {
             self.blocked_write = None;
             return written;
