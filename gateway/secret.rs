@@ -210,13 +210,17 @@ fn unfinished_secret(bytes: &[u8]) -> Option<usize> {
     if bytes.ends_with(b"\n") {
         return None;
     }
-    let last = |len: usize| bytes.len().saturating_sub(len - 1)..bytes.len();
-    let token = last(TOKEN_PREFIX.len() + TOKEN_DIGITS).find(|&at| starts_a_token(&bytes[at..]));
+    // The places where a secret of this length and first byte could begin, and not end.
+    let starts = |len: usize, first: u8| {
+        let from = bytes.len().saturating_sub(len - 1);
+        memchr::memchr_iter(first, &bytes[from..]).map(move |at| from + at)
+    };
+    let token = starts(TOKEN_PREFIX.len() + TOKEN_DIGITS, TOKEN_PREFIX.as_bytes()[0])
+        .find(|&at| starts_a_token(&bytes[at..]));
     let known = KNOWN.read();
-    let listed = known
-        .iter()
-        .map(|(finder, _)| finder.needle())
-        .filter_map(|secret| last(secret.len()).find(|&at| secret.starts_with(&bytes[at..])));
+    let listed = known.iter().map(|(finder, _)| finder.needle()).filter_map(|secret| {
+        starts(secret.len(), secret[0]).find(|&at| secret.starts_with(&bytes[at..]))
+    });
     listed.chain(token).min()
 }
 

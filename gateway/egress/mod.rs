@@ -2,7 +2,6 @@
 
 mod download;
 mod endpoint;
-mod fields;
 mod gate;
 mod key;
 mod plain;

@@ -14,7 +14,7 @@ use super::policy::Way;
 use super::pool::{Member, Pool};
 use super::retry::Retries;
 use super::transport::Failure;
-use super::{Endpoint, Policy, fields, reply};
+use super::{Endpoint, Policy, reply};
 use crate::config::UpstreamConfig;
 use crate::net::headers::MODE;
 use crate::telemetry::{Span, Tries};
@@ -65,7 +65,7 @@ impl Upstream {
 
     /// Takes the request by reference, so that a supervisor can send it again after a restart.
     pub async fn send(&self, request: &Request) -> Result<Response, Error> {
-        let body = fields::apply(request, &self.config.set)?;
+        let body = rollway_wire::set::apply(request, &self.config.set)?;
         let call = Call::of(request);
         let mut retries =
             Retries::new(request.method(), self.retry_count(), self.config.retry_budget_s.0);

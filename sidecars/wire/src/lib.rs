@@ -12,6 +12,7 @@ mod hop;
 mod json;
 pub mod nesting;
 mod per_session;
+pub mod set;
 pub mod sse;
 pub mod turn;
 mod watch;

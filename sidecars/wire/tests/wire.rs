@@ -167,6 +167,13 @@ fn usage_is_found_in_each_api_and_not_in_the_models_text() {
     let expected =
         Some(Usage { input_tokens: 10, output_tokens: 3, cached_tokens: 4, reasoning_tokens: 0 });
     assert_eq!(usage_of(Api::Chat, chat.as_bytes(), false), expected);
+    let nested = r#","content":[{"input":{"a":1,"usage":{"prompt_tokens":99}}}]}"#;
+    let in_a_tool_call = format!("{}{nested}", &chat[..chat.len() - 1]);
+    assert_eq!(usage_of(Api::Chat, in_a_tool_call.as_bytes(), false), expected);
+    assert_eq!(
+        usage_of(Api::Chat, chat.replacen('{', r#"{"id":1,"#, 1).as_bytes(), false),
+        expected
+    );
     for (api, events) in [
         (Api::Chat, format!("data: {chat}")),
         (Api::Messages, format!("data: {start}\n\ndata: {{\"usage\":{{\"output_tokens\":3}}}}")),

@@ -8,14 +8,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::piece::{Grammar, Piece, Section};
 use super::{chat, messages, responses, settings};
 use crate::form::{Conversation, Message, Part, Role, Tool, ToolChoice};
-use crate::json::{Doc, Invalid, Parsed};
-use crate::{Api, Error, SessionState, nesting};
+use crate::json::{Cursor, Doc, Invalid, Parsed};
+use crate::{Api, Error, SessionState};
 
 /// How many pieces are remembered for one place, since sub-agents take turns in a session.
 const BRANCHES: usize = 4;
@@ -63,20 +61,14 @@ impl Decoder {
         };
         let mut sections: [Option<Vec<Arc<Piece>>>; 3] = Default::default();
         let mut settings = b"{".to_vec();
-        let mut cursor = Cursor(body);
-        cursor.each(b'{', b'}', |cursor| {
-            let key = cursor.value()?;
-            let name = key.strip_prefix(b"\"").and_then(|key| key.strip_suffix(b"\""));
-            let name = name.filter(|_| cursor.eat(b':')).ok_or_else(not_an_object)?;
+        Cursor(body).members(|key, cursor| {
+            let name = &key[1..key.len() - 1];
             match grammar.sections().find(|(_, section)| section.name.as_bytes() == name) {
                 Some((at, section)) => sections[at] = self.section(api, at, section, cursor)?,
                 None => settings.extend([key, b":", cursor.value()?, b","].concat()),
             }
             Ok(())
         })?;
-        if cursor.peek().is_some() {
-            return Err(not_an_object());
-        }
         settings.pop_if(|last| *last == b',');
         settings.push(b'}');
         assemble(grammar, sections, &Doc::named(settings.into(), String::new()))
@@ -204,61 +196,5 @@ fn offer<'a>(conversation: &mut Conversation, tools: impl Iterator<Item = &'a Ar
             Some(earlier) if earlier.own_name == tool.own_name => *earlier = tool.clone(),
             Some(_) => conversation.losses.refuse(&format!("two tools named `{}`", tool.name)),
         }
-    }
-}
-
-fn not_an_object() -> Invalid {
-    Invalid("the body must be a JSON object".into())
-}
-
-/// The rest of a body that is not yet known to be valid.
-struct Cursor<'a>(&'a [u8]);
-
-impl<'a> Cursor<'a> {
-    fn peek(&mut self) -> Option<u8> {
-        while let [b' ' | b'\t' | b'\n' | b'\r', rest @ ..] = self.0 {
-            self.0 = rest;
-        }
-        self.0.first().copied()
-    }
-
-    fn skip(&mut self, expected: &[u8]) -> bool {
-        self.peek();
-        self.0.strip_prefix(expected).map(|rest| self.0 = rest).is_some()
-    }
-
-    fn eat(&mut self, byte: u8) -> bool {
-        self.skip(&[byte])
-    }
-
-    fn value(&mut self) -> Parsed<&'a [u8]> {
-        self.peek();
-        let raw = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_slice(self.0));
-        let (value, rest) = self.0.split_at(raw.map_err(|_| not_an_object())?.get().len());
-        self.0 = rest;
-        // Forward's check can be crept past, over several requests.
-        nesting::check(value, value).map_err(|error| Invalid(error.message))?;
-        Ok(value)
-    }
-
-    /// Calls `read` at each member of a list or an object.
-    fn each(
-        &mut self,
-        open: u8,
-        close: u8,
-        mut read: impl FnMut(&mut Self) -> Parsed<()>,
-    ) -> Parsed<()> {
-        let mut before = open;
-        while self.eat(before) {
-            if before == open && self.eat(close) {
-                return Ok(());
-            }
-            read(self)?;
-            if self.eat(close) {
-                return Ok(());
-            }
-            before = b',';
-        }
-        Err(not_an_object())
     }
 }

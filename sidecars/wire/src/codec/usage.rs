@@ -1,5 +1,7 @@
 //! Token usage, as each API counts it.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use memchr::memmem;
 use serde::Deserialize;
@@ -54,6 +56,20 @@ impl Tally {
     }
 
     fn find(&mut self, json: &[u8]) -> bool {
+        self.find_at_end(json).is_some() || self.find_anywhere(json)
+    }
+
+    /// Usage nearly always follows the text. If what is left from its key on closes one object and
+    /// no more, the key is the outermost object's.
+    fn find_at_end(&mut self, json: &[u8]) -> Option<()> {
+        static KEY: LazyLock<memmem::FinderRev> =
+            LazyLock::new(|| memmem::FinderRev::new(",\"usage\":{"));
+        let rest = Doc::parse([b"{", &json[KEY.rfind(json)? + 1..]].concat().into()).ok()?;
+        self.add(rest.root().object().ok()?.get("usage"));
+        Some(())
+    }
+
+    fn find_anywhere(&mut self, json: &[u8]) -> bool {
         let holder = serde_json::from_slice::<Holder>(json).ok();
         let Some(usage) = holder.and_then(|outer| outer.usage.or_else(|| outer.message?.usage))
         else {
@@ -69,28 +85,28 @@ impl Tally {
     pub fn add(&mut self, usage: Option<Node>) {
         let Some(usage) = usage.and_then(|usage| usage.object().ok()) else { return };
         self.seen = true;
-        let update = |count: &mut u64, paths: &[&str]| {
+        let update = |count: &mut u64, paths: &[&[&str]]| {
             *count = paths.iter().find_map(|path| count_at(&usage, path)).unwrap_or(*count);
         };
-        update(&mut self.input, &["prompt_tokens", "input_tokens"]);
-        update(&mut self.output, &["completion_tokens", "output_tokens"]);
-        update(&mut self.cache_written, &["cache_creation_input_tokens"]);
+        update(&mut self.input, &[&["prompt_tokens"], &["input_tokens"]]);
+        update(&mut self.output, &[&["completion_tokens"], &["output_tokens"]]);
+        update(&mut self.cache_written, &[&["cache_creation_input_tokens"]]);
         update(
             &mut self.cache_read,
             &[
-                "prompt_tokens_details.cached_tokens",
-                "input_tokens_details.cached_tokens",
-                "cache_read_input_tokens",
-                "prompt_cache_hit_tokens",
+                &["prompt_tokens_details", "cached_tokens"],
+                &["input_tokens_details", "cached_tokens"],
+                &["cache_read_input_tokens"],
+                &["prompt_cache_hit_tokens"],
             ],
         );
         update(
             &mut self.reasoning,
             &[
-                "completion_tokens_details.reasoning_tokens",
-                "output_tokens_details.reasoning_tokens",
-                "output_tokens_details.thinking_tokens",
-                "reasoning_tokens",
+                &["completion_tokens_details", "reasoning_tokens"],
+                &["output_tokens_details", "reasoning_tokens"],
+                &["output_tokens_details", "thinking_tokens"],
+                &["reasoning_tokens"],
             ],
         );
     }
@@ -112,10 +128,11 @@ impl Tally {
 }
 
 /// A zero counts as unstated: some servers repeat the object with zeros in later events.
-fn count_at(usage: &Object, path: &str) -> Option<u64> {
-    match path.split_once('.') {
-        Some((details, name)) => count_at(&usage.get(details)?.object().ok()?, name),
-        None => usage.filled(path)?.count().ok(),
+fn count_at(usage: &Object, path: &[&str]) -> Option<u64> {
+    match path {
+        [name] => usage.filled(name)?.count().ok(),
+        [details, rest @ ..] => count_at(&usage.get(details)?.object().ok()?, rest),
+        [] => None,
     }
 }
 
