@@ -38,9 +38,9 @@ impl Contender {
             Workload::Translate | Workload::Responses => {
                 matches!(self, Self::Rollway | Self::Switchyard | Self::Litellm)
             }
-            Workload::Tito => self == Self::Rollway,
             // A round would take LiteLLM minutes, and cannot be shortened.
             Workload::Paced => self != Self::Litellm,
+            _ => self == Self::Rollway,
         }
     }
 
@@ -83,6 +83,13 @@ impl Running {
         match self {
             Self::Rollway(rollway) => rollway.open(session).await,
             Self::Peer(peer) => Ok((peer.endpoint(session), None)),
+        }
+    }
+
+    pub async fn finish(&self, session: &str) -> Result<()> {
+        match self {
+            Self::Rollway(rollway) => rollway.finish(session).await,
+            Self::Peer(_) => Ok(()),
         }
     }
 

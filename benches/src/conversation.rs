@@ -19,6 +19,12 @@ pub struct Call {
     pub latency: Duration,
 }
 
+impl Call {
+    pub fn request_len(&self) -> usize {
+        self.request.iter().map(Bytes::len).sum()
+    }
+}
+
 pub struct Conversation {
     pub session: String,
     pub calls: Vec<Call>,

@@ -38,6 +38,9 @@ struct Player {
     shape: Shape,
     replies: Arc<Replies>,
     calls: AtomicUsize,
+    /// Each stream holds a clone while it plays.
+    playing: Arc<()>,
+    most_at_once: AtomicUsize,
 }
 
 impl Engine {
@@ -45,7 +48,13 @@ impl Engine {
         let socket = TcpSocket::new_v4()?;
         socket.bind(([127, 0, 0, 1], 0).into())?;
         let address = socket.local_addr()?;
-        let player = Arc::new(Player { shape, replies, calls: AtomicUsize::new(0) });
+        let player = Arc::new(Player {
+            shape,
+            replies,
+            calls: 0.into(),
+            playing: Arc::default(),
+            most_at_once: 0.into(),
+        });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listener = {
             let _context = runtime.enter();
@@ -68,6 +77,10 @@ impl Engine {
         let (stop, stopped) = oneshot::channel();
         std::thread::spawn(move || runtime.block_on(stopped));
         Ok(Self { address, player, _stop: stop })
+    }
+
+    pub fn most_streams_at_once(&self) -> usize {
+        self.player.most_at_once.load(Ordering::Relaxed)
     }
 
     /// How many replies it has played.
@@ -113,8 +126,9 @@ impl Player {
     /// One HTTP chunk for each event. Only those that carry a token are paced.
     fn stream(&self, reply: Vec<Bytes>) -> Body {
         let Shape { token_gap, reply_tokens, .. } = self.shape;
-        let start = Instant::now();
-        let events = stream::iter(reply).enumerate();
+        let (start, playing) = (Instant::now(), self.playing.clone());
+        self.most_at_once.fetch_max(Arc::strong_count(&playing) - 1, Ordering::Relaxed);
+        let events = stream::iter(reply).enumerate().inspect(move |_| _ = &playing);
         let frames = events.then(move |(position, event)| async move {
             if !token_gap.is_zero() && (1..=reply_tokens).contains(&position) {
                 sleep_until(start + token_gap * position as u32).await;

@@ -13,6 +13,7 @@ mod replies;
 mod report;
 mod rollway;
 mod text;
+mod trainer;
 mod workload;
 
 use std::path::PathBuf;

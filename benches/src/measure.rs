@@ -14,6 +14,7 @@ use crate::conversation::{Call, Conversation};
 use crate::engine::Engine;
 use crate::process::{LOG, Process, usage_of_descendants};
 use crate::replies::Replies;
+use crate::trainer::{self, Pull, Trainer};
 use crate::workload::{Shape, Workload};
 use crate::{Options, text};
 
@@ -27,16 +28,23 @@ pub struct Figures {
     /// CPU per call in the cheapest round and in the dearest.
     pub cpu_range_us: (f64, f64),
     pub peak_bytes: u64,
+    /// Before the first session.
+    pub idle_bytes: u64,
+    pub most_streams_at_once: usize,
     /// Both over all rounds and the warm-up.
     pub disk_bytes: u64,
     pub sent_bytes: usize,
+    pub largest_request: usize,
     /// CPU per call in `EARLY_TURN` and in the last turn, for `tito`.
     pub turn_cpu_us: Option<(f64, f64)>,
+    /// Rounds of `tito` alone and beside a trainer.
+    pub pulls: Vec<Pull>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Round {
     pub calls: usize,
+    pub bytes_per_call: usize,
     pub cpu_us: f64,
     pub calls_per_second: f64,
     pub p50: Duration,
@@ -89,9 +97,9 @@ impl Bench {
         let mut rng = Rng::with_seed(seed);
         let shape =
             if contender.is_slow() { workload.shape().shortened() } else { workload.shape() };
-        let replies = Arc::new(match workload {
-            Workload::Tito => Replies::token_ids(shape, &mut rng, &options.tokenizer())?,
-            _ => Replies::chat(shape, &mut rng),
+        let replies = Arc::new(match shape.by_ids {
+            true => Replies::token_ids(shape, &mut rng, &options.tokenizer())?,
+            false => Replies::chat(shape, &mut rng),
         });
         let engine = Engine::start(shape, replies.clone())?;
         Ok(Self {
@@ -109,9 +117,12 @@ impl Bench {
     }
 
     async fn run(mut self, workload: Workload, count: u8, folder: &Path) -> Result<Figures> {
-        let turns = self.shape.turns;
-        self.open_sessions().await?;
-        self.talk(turns.div_ceil(4)).await?;
+        let (turns, idle_bytes) = (self.shape.turns, usage_of_descendants()?.peak_bytes);
+        let count = if workload.is_large() { 1 } else { count };
+        if !workload.is_large() {
+            self.open_sessions().await?;
+            self.talk(turns.div_ceil(4)).await?;
+        }
 
         let mut rounds = Vec::new();
         for _ in 0..count {
@@ -122,7 +133,12 @@ impl Bench {
             Workload::Tito => Some(self.early_and_last_turn(count).await?),
             _ => None,
         };
-        self.retire_sessions();
+        let peak_bytes = self.peak_bytes;
+        let pulls = match workload {
+            Workload::Tito => self.beside_a_trainer(count).await?,
+            _ => Vec::new(),
+        };
+        self.retire_sessions().await?;
         let disk_bytes = folder_size(&folder.join(DATA))?;
 
         // Last, so that reading the record adds nothing to the figures.
@@ -130,13 +146,17 @@ impl Bench {
             let check = self.contender.check_record(session, calls).await;
             check.with_context(|| format!("the record of {session} is not what was sent"))?;
         }
-        let requests = self.past.iter().flat_map(|(_, calls)| calls).flat_map(|call| &call.request);
+        let requests = self.past.iter().flat_map(|(_, calls)| calls).map(Call::request_len);
         Ok(Figures {
             round: median(&mut rounds),
             cpu_range_us: (rounds[0].cpu_us, rounds[rounds.len() - 1].cpu_us),
-            peak_bytes: self.peak_bytes,
+            peak_bytes,
+            idle_bytes,
+            most_streams_at_once: self.engine.most_streams_at_once(),
+            largest_request: requests.clone().max().unwrap_or(0),
+            pulls,
             disk_bytes,
-            sent_bytes: requests.map(|piece| piece.len()).sum(),
+            sent_bytes: requests.sum(),
             turn_cpu_us,
         })
     }
@@ -154,18 +174,43 @@ impl Bench {
         Ok((median(&mut early).cpu_us, median(&mut last).cpu_us))
     }
 
-    fn retire_sessions(&mut self) {
-        self.past.extend(self.conversations.drain(..).map(|done| (done.session, done.calls)));
+    /// Rounds alone and beside each kind of trainer, in turn, so that a drift falls on all alike.
+    async fn beside_a_trainer(&mut self, count: u8) -> Result<Vec<Pull>> {
+        let Running::Rollway(rollway) = &self.contender else { return Ok(Vec::new()) };
+        let (control, mut pulls) = (rollway.control.clone(), Vec::new());
+        for _ in 0..count {
+            for format in [None, Some(trainer::ARROW), Some(trainer::JSON)] {
+                self.open_sessions().await?;
+                let trainer = format.map(|format| Trainer::start(control.clone(), format));
+                let p99 = self.talk(self.shape.turns).await?.p99;
+                let bytes_per_second = trainer.map_or(Ok(0.0), Trainer::stop)?;
+                pulls.push(Pull { format, p99, bytes_per_second });
+            }
+        }
+        pulls.sort_by_key(|pull| (pull.format, pull.p99));
+        Ok(pulls.chunks(count.into()).map(|same| same[same.len() / 2]).collect())
+    }
+
+    async fn retire_sessions(&mut self) -> Result<()> {
         self.tunnels.clear();
+        for done in self.conversations.drain(..) {
+            self.contender.finish(&done.session).await?;
+            self.past.push((done.session, done.calls));
+        }
+        Ok(())
     }
 
     async fn open_sessions(&mut self) -> Result<()> {
-        self.retire_sessions();
+        self.retire_sessions().await?;
+        let mut shared = None;
         for number in 0..self.shape.sessions {
             let session = format!("session-{}", self.past.len() + number);
             let (endpoint, tunnel) = self.contender.open(&session).await?;
             self.tunnels.extend(tunnel);
-            let client = endpoint.connect().await?;
+            let client = match number < self.shape.multiplexed {
+                true => endpoint.join(&mut shared).await?,
+                false => endpoint.connect().await?,
+            };
             let agent = Conversation::new(session, client, self.shape, &self.system, &mut self.rng);
             self.conversations.push(agent);
         }
@@ -179,14 +224,19 @@ impl Bench {
         let played = self.engine.calls();
         let before = usage_of_descendants()?;
         let started = Instant::now();
-        try_join_all(self.conversations.iter_mut().map(|agent| agent.talk(turns, &self.replies)))
-            .await?;
+        let (apart, replies) = (self.shape.ramp / self.shape.sessions as u32, &self.replies);
+        let agents = (0..).zip(&mut self.conversations).map(|(nth, agent)| async move {
+            tokio::time::sleep(apart * nth).await;
+            agent.talk(turns, replies).await
+        });
+        try_join_all(agents).await?;
         let elapsed = started.elapsed();
         tokio::time::sleep(TAIL).await;
         let after = usage_of_descendants()?;
         self.peak_bytes = self.peak_bytes.max(after.peak_bytes);
 
         let made = self.conversations.iter().flat_map(|agent| agent.calls.iter().rev().take(turns));
+        let sent: usize = made.clone().map(Call::request_len).sum();
         let mut latencies: Vec<_> = made.map(|call| call.latency).collect();
         latencies.sort();
         let (calls, played) = (latencies.len(), self.engine.calls() - played);
@@ -194,6 +244,7 @@ impl Bench {
         let cpu = after.cpu.checked_sub(before.cpu).context("a process of it has exited")?;
         Ok(Round {
             calls,
+            bytes_per_call: sent / calls,
             cpu_us: cpu.as_secs_f64() * 1e6 / calls as f64,
             calls_per_second: calls as f64 / elapsed.as_secs_f64(),
             p50: latencies[calls / 2],

@@ -3,6 +3,7 @@
 use crate::contender::Contender::{self, Nginx, Rllm, Rollway, RollwayTunnel};
 use crate::measure::Figures;
 use crate::name;
+use crate::trainer::Pull;
 use crate::workload::Workload::{self, Agent, Paced, Responses, Small, Tito, Translate};
 
 pub struct Row {
@@ -19,6 +20,21 @@ pub fn tables(rows: &[Row]) -> String {
     let targets = run.targets();
     if !targets.is_empty() {
         text += &table("Workload|Ratio|Of|Measured|At most|Target", targets);
+    }
+    let growth = run.growth();
+    if !growth.is_empty() {
+        let head = "Workload|Sessions × calls|Streams at once|CPU ns/byte sent|Last request KiB|KiB/session";
+        text += &table(head, growth);
+    }
+    let pulls = run.of(Tito, Rollway).map_or(&[][..], |tito| &tito.pulls);
+    if let [alone, ..] = pulls {
+        let line = |pull: &Pull| {
+            let (format, p99) = (pull.format.unwrap_or("none"), pull.p99.as_secs_f64());
+            let (pulled, ratio) = (pull.bytes_per_second / 1e6, p99 / alone.p99.as_secs_f64());
+            format!("tito|{format}|{pulled:.0}|{:.1}|{ratio:.2}", p99 * 1e3)
+        };
+        text +=
+            &table("Workload|Trainer|Pulled MB/s|p99 ms|× alone", pulls.iter().map(line).collect());
     }
     text
 }
@@ -54,6 +70,26 @@ impl Run<'_> {
             figures.disk_bytes as f64 / 1e6,
             figures.sent_bytes as f64 / 1e6,
         )
+    }
+
+    /// rollway's large workloads, beside those that they enlarge.
+    fn growth(&self) -> Vec<String> {
+        let shown = |row: &&Row| row.workload.is_large() || matches!(row.workload, Agent | Tito);
+        let rows = self.0.iter().filter(|row| row.contender == Rollway).filter(shown);
+        let lines = rows.map(|Row { workload, figures, .. }| {
+            let shape = workload.shape();
+            format!(
+                "{}|{} × {}|{}|{:.2}|{}|{}",
+                name(*workload),
+                shape.sessions,
+                shape.turns,
+                figures.most_streams_at_once,
+                figures.round.cpu_us * 1e3 / figures.round.bytes_per_call as f64,
+                figures.largest_request >> 10,
+                ((figures.peak_bytes - figures.idle_bytes) / shape.sessions as u64) >> 10,
+            )
+        });
+        lines.collect()
     }
 
     /// A line for each target whose two sides were both measured in this run.

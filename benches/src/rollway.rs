@@ -24,7 +24,7 @@ pub struct Rollway {
     workload: Workload,
     tunnels: bool,
     listen: SocketAddr,
-    control: Endpoint,
+    pub control: Endpoint,
     _serve: Process,
 }
 
@@ -59,8 +59,10 @@ impl Rollway {
         serve.args(["--upstream", &format!("http://{engine}"), "--key-env", "ENGINE_KEY"]);
         match workload {
             Workload::Translate | Workload::Responses => serve.args(["--speaks", "chat"]),
-            Workload::Tito => serve.args(["--engine", "vllm", "--tito"]).arg(options.tokenizer()),
-            Workload::Small | Workload::Agent | Workload::Paced => &mut serve,
+            _ if workload.shape().by_ids => {
+                serve.args(["--engine", "vllm", "--tito"]).arg(options.tokenizer())
+            }
+            _ => &mut serve,
         };
         let (serve, ready) = Process::start_and_read_line(&mut serve)?;
         Ok(Self {
@@ -94,6 +96,11 @@ impl Rollway {
         Ok((Endpoint::new(address(&ready, "url")?, "placeholder"), Some(tunnel)))
     }
 
+    pub async fn finish(&self, session: &str) -> Result<()> {
+        let path = format!("/sessions/{session}/finish");
+        self.ask(Method::POST, &path, json!({"reward": 1}).to_string()).await.map(drop)
+    }
+
     pub async fn check_record(&self, session: &str, sent: &[Call]) -> Result<()> {
         let recorded = self.trace(session, "calls").await?.calls;
         ensure!(recorded.len() == sent.len(), "{} calls of {}", recorded.len(), sent.len());
@@ -102,7 +109,7 @@ impl Rollway {
             ensure!(recorded.request.as_bytes() == sent.request.concat(), "request {turn} differs");
             ensure!(recorded.response == sent.response, "response {turn} differs");
         }
-        if self.workload == Workload::Tito {
+        if self.workload.shape().by_ids {
             let samples = self.trace(session, "samples").await?.samples.len();
             ensure!(samples == 1, "one conversation became {samples} samples");
         }

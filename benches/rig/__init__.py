@@ -1,0 +1,1 @@
+"""What the benchmarks in Python share, beyond the harness of the tests."""
