@@ -109,7 +109,15 @@ enum GatewayCommand {
 
 /// Runs the command that this process was started with.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        Err(help) if !help.use_stderr() => help.exit(),
+        // It quotes the argument, which may be a grader's or an agent's text.
+        Err(mistake) => {
+            eprint!("{}", inert::prose(&mistake.to_string()));
+            return ExitCode::from(2);
+        }
+    };
     process::log_to_stderr();
     run(command).unwrap_or_else(|error| {
         let reader_left = |error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe;

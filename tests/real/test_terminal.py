@@ -121,6 +121,7 @@ def test_nobodys_text_steers_the_terminal(serve, terminal, shell):
         (0, "session", "finish", "s"),
         (0, "status"),
         (1, "session", "finish", "s", "--reward-file", "reward"),
+        (2, "session", "finish", "s", "--reward", "\x07\rc\u2066d"),
         # The address is in a log line.
         (0, "run", "--config", "gw.toml", "--control", f"unix:{HOSTILE}", "--", "true"),
     ]:
@@ -178,8 +179,8 @@ def test_run_ends_with_a_summary_whose_command_works(shell, rollway):
     outcome, used, read, browse = done.stderr.splitlines()[-4:]
     assert outcome == "session -it's: finished (agent's exit 0), reward 2.0"
     assert re.fullmatch(r"  2 calls, [1-9]\d* tokens in, [1-9]\d* out, time [\d.]+s", used)
-    assert browse.endswith("rollway view --data 'my data'")
     command = read.partition("rollway")[2]
+    assert browse.endswith(command.replace("trace", "view"))
     assert json.loads(shell.run("sh", "-c", f"{rollway} {command}").stdout)["reward"] == 2
 
 

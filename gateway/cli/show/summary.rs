@@ -33,11 +33,10 @@ pub fn summary(session: &Value, source: &Source) {
     // The rollout is published, whether or not anyone still reads stderr.
     let _ = Page::print(io::stderr(), |page| {
         outcome(page, &session["id"], session, session);
-        page.put(FAINT, "  read it:   ")
-            .put(PLAIN, format!("rollway trace{flags} {id}"))
-            .end_line();
-        if source.connect.is_none() {
-            page.put(FAINT, "  browse it: ").put(PLAIN, format!("rollway view{flags}")).end_line();
+        for (purpose, command) in [("  read it:   ", "trace"), ("  browse it: ", "view")] {
+            page.put(FAINT, purpose)
+                .put(PLAIN, format!("rollway {command}{flags} {id}"))
+                .end_line();
         }
     });
 }
