@@ -28,6 +28,8 @@ mod forward;
 #[cfg(feature = "gateway")]
 mod gateway;
 #[cfg(feature = "gateway")]
+mod schema;
+#[cfg(feature = "gateway")]
 mod sessions;
 #[cfg(feature = "gateway")]
 mod supervisor;

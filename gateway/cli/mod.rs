@@ -26,6 +26,8 @@ mod rollout;
 #[cfg(feature = "gateway")]
 mod run;
 #[cfg(feature = "gateway")]
+mod schema;
+#[cfg(feature = "gateway")]
 mod serve;
 #[cfg(feature = "gateway")]
 mod session;
@@ -94,6 +96,8 @@ enum GatewayCommand {
     /// Validate the config, start the sidecars and probe the upstreams
     #[command(after_help = check::EXAMPLES)]
     Check(flags::GatewayFlags),
+    /// Print the config's JSON schema, or the control API's OpenAPI document
+    Schema(schema::Args),
     /// Run a built-in sidecar as a plain HTTP server
     Sidecar(sidecar::Args),
     /// Print a shell's completion script
@@ -147,6 +151,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
                 completions::main(&args, &<Cli as clap::CommandFactory>::command())
             }
             GatewayCommand::Check(flags) => process::block_on(check::main(flags)),
+            GatewayCommand::Schema(args) => schema::main(args),
             GatewayCommand::Sidecar(args) => process::block_on(sidecar::main(args)),
             GatewayCommand::Warden { words } => {
                 Ok(crate::supervisor::warden::run(&words).map(|()| ExitCode::SUCCESS)?)

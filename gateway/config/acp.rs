@@ -14,7 +14,7 @@ use super::ProcessConfig;
 const MARGIN: Duration = Duration::from_secs(10);
 
 /// The keys that it has beside those of any process.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 pub struct AcpConfig {
     agent: Option<Agent>,
     #[serde(default)]

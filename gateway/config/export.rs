@@ -27,7 +27,7 @@ const SECRETS: [&str; 5] = [
     "AWS_SSE_CUSTOMER_KEY_BASE64",
 ];
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExportConfig {
     /// `s3://bucket/prefix`, or a folder.
@@ -38,6 +38,7 @@ pub struct ExportConfig {
     pub region: Option<String>,
     /// The views to ship, each under its own name.
     #[serde(default = "lossless_views")]
+    #[schemars(length(min = 1))]
     pub views: Vec<View>,
     /// A batch leaves once the logs of its sessions are this many MiB.
     #[serde(default = "usual_batch_mb")]
@@ -66,8 +67,9 @@ fn usual_flush_timeout() -> Seconds {
     Seconds::of(25)
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub enum Destination {
     S3 { bucket: String, prefix: object_store::path::Path },
     Folder(PathBuf),

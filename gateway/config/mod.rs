@@ -4,12 +4,14 @@ mod acp;
 mod export;
 mod graph;
 mod parse;
+mod schema;
 mod tables;
 mod values;
 
 use std::collections::BTreeMap;
 
 pub use self::export::{Destination, ExportConfig};
+pub use self::schema::schema;
 pub use self::tables::{EgressConfig, ProcessConfig, ProxyChoice, UpstreamConfig};
 
 /// A config that has been checked: every name in it exists, and no hop leads to itself.

@@ -13,19 +13,29 @@ use crate::egress::{Endpoint, Key, ProxyUrl};
 const FIRST_BYTE_TIMEOUT: Seconds = Seconds::of(3600);
 const SILENCE_TIMEOUT: Seconds = Seconds::of(900);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct UpstreamConfig {
+    /// Its URL, or a list of them for a pool.
     pub url: Urls,
+    /// The variable that holds its key.
     pub key_env: Option<String>,
+    /// The file that holds its key.
     pub key_file: Option<PathBuf>,
+    /// The header for the key, where the default is wrong.
     pub key_header: Option<Header>,
+    /// The most requests that it gets at once.
     pub concurrency: Option<Concurrency>,
+    /// Top-level fields to force on every request.
     pub set: Fields,
+    /// By default 6, and 2 until it has answered once.
     pub retries: Option<u32>,
+    /// No try starts later than this after the first.
     pub retry_budget_s: Seconds,
     pub connect_timeout_s: Seconds,
+    /// Until a reply's head. For an unstreamed call that is the whole generation.
     pub first_byte_timeout_s: Seconds,
+    /// Between two pieces of a reply.
     pub silence_timeout_s: Seconds,
     #[serde(skip)]
     pub key: Option<Key>,
@@ -82,18 +92,26 @@ impl UpstreamConfig {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ProcessConfig {
+    /// Its words. `{host}`, `{port}` and `{url}` say where to listen, and `{next}` what to call.
     pub command: Vec<String>,
     /// Without one, a process is healthy once it takes connections.
     pub health_path: Option<UrlPath>,
+    /// Variables to set.
     pub env: BTreeMap<String, String>,
+    /// Variables to pass on, beyond `PATH`, `HOME` and the locale.
     pub pass_env: Vec<String>,
+    /// The most requests that it gets at once.
     pub concurrency: Option<Concurrency>,
+    /// Top-level fields to force on every request.
     pub set: Fields,
+    /// How long it may take to become ready.
     pub startup_timeout_s: Seconds,
+    /// Until a reply's head. For an unstreamed call that is the whole generation.
     pub first_byte_timeout_s: Seconds,
+    /// Between two pieces of a reply.
     pub silence_timeout_s: Seconds,
     /// Where it runs: the config's folder.
     #[serde(skip)]
@@ -127,20 +145,27 @@ impl ProcessConfig {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RouteConfig {
+    /// By default the model paths.
     pub paths: Option<Vec<UrlPath>>,
+    /// The name of the first upstream or sidecar.
     pub to: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EgressConfig {
+    /// "env", "none", or an http, https, socks5 or socks5h URL.
     pub proxy: ProxyChoice,
+    /// Hosts to dial directly.
     pub no_proxy: Vec<String>,
+    /// Dial nothing but loopback.
     pub offline: bool,
+    /// How many origins all upstreams together may have.
     pub max_origins: usize,
+    /// A private certificate authority, as PEM.
     pub ca_file: Option<PathBuf>,
 }
 
@@ -156,8 +181,9 @@ impl Default for EgressConfig {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", extend("pattern" = r"^(env|none|(https?|socks5h?)://.+)$"))]
 pub enum ProxyChoice {
     Env,
     None,

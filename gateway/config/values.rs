@@ -4,18 +4,26 @@ use std::time::Duration;
 
 use http::HeaderName;
 use http::uri::PathAndQuery;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::egress::Endpoint;
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "f64", into = "f64")]
+#[schemars(extend("minimum" = 0, "maximum" = 1e9))]
 pub struct Seconds(pub Duration);
 
 impl Seconds {
     pub const fn of(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
+    }
+}
+
+impl From<Seconds> for f64 {
+    fn from(seconds: Seconds) -> Self {
+        seconds.0.as_secs_f64()
     }
 }
 
@@ -28,8 +36,9 @@ impl TryFrom<f64> for Seconds {
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(with = "Value", extend("anyOf" = [{"type": "integer", "minimum": 1}, {"const": "cautious"}]))]
 pub enum Concurrency {
     Cap(usize),
     Cautious,
@@ -59,9 +68,18 @@ impl TryFrom<Value> for Concurrency {
 }
 
 /// One URL, or a pool of them.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
+#[schemars(with = "OneOrMore")]
 pub struct Urls(pub Vec<Endpoint>);
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[expect(dead_code, reason = "`Urls` reads it, with better messages")]
+enum OneOrMore {
+    One(Endpoint),
+    More(Vec<Endpoint>),
+}
 
 impl TryFrom<Value> for Urls {
     type Error = String;
@@ -73,8 +91,9 @@ impl TryFrom<Value> for Urls {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Header(pub HeaderName);
 
 impl TryFrom<String> for Header {
@@ -85,8 +104,9 @@ impl TryFrom<String> for Header {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", extend("pattern" = "^/"))]
 pub struct UrlPath(pub PathAndQuery);
 
 impl TryFrom<String> for UrlPath {

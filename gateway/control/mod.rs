@@ -1,7 +1,10 @@
 //! The control API, for trainers and operators.
 
+mod api;
 pub mod extract;
+mod operation;
 mod pause;
+mod routes;
 mod sessions;
 mod status;
 pub mod token;
@@ -9,15 +12,14 @@ mod trace;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::response::IntoResponse;
-use axum::routing::{get, post};
 use http::StatusCode;
 use rollway_wire::Error;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 pub use self::pause::Pauses;
+pub use self::routes::routes;
 pub use self::trace::{JSON_LINES, NEXT_CURSOR};
 use crate::export::Export;
 use crate::net::{Door, boxed, reply_cut};
@@ -26,9 +28,6 @@ use crate::sessions::Sessions;
 use crate::telemetry::{Scraper, Tally};
 use crate::viewer::{self, Viewer};
 use crate::wiring::Wiring;
-
-/// These need no token.
-const OPEN_PATHS: [&str; 3] = ["/healthz", "/readyz", "/metrics"];
 
 pub struct Control {
     pub sessions: Arc<Sessions>,
@@ -48,7 +47,13 @@ pub struct Running {
 }
 
 pub type State = axum::extract::State<Arc<Control>>;
-pub type Answer<T = axum::Json<serde_json::Value>> = Result<T, Refusal>;
+pub type Answer<T> = Result<T, Refusal>;
+
+/// How many sessions were deleted.
+#[derive(serde::Serialize, schemars::JsonSchema)]
+pub struct Deleted {
+    deleted: usize,
+}
 
 pub struct Refusal(Error);
 
@@ -84,25 +89,12 @@ impl Control {
     pub fn door(self, token: Option<Secret>) -> Door {
         let control = Arc::new(self);
         let viewer = Viewer::start(&control);
-        let router = Router::new()
-            .route("/healthz", get(status::health))
-            .route("/readyz", get(status::readiness))
-            .route("/metrics", get(status::metrics))
-            .route("/status", get(status::status))
-            .route("/sessions", post(sessions::create).get(sessions::list))
-            .route("/sessions/{id}", get(sessions::look).delete(sessions::delete))
-            .route("/sessions/{id}/key", post(sessions::rekey))
-            .route("/sessions/{id}/close", post(sessions::close))
-            .route("/sessions/{id}/finish", post(sessions::finish))
-            .route("/trace", get(trace::page).delete(trace::acknowledge))
-            .route("/trace/{id}", get(trace::one))
-            .route("/pause", post(pause::pause))
-            .route("/resume", post(pause::resume))
-            .route(
-                "/upstreams/{name}/members",
-                post(status::add_member).delete(status::remove_member),
-            )
-            .merge(viewer::routes().layer(axum::Extension(viewer.clone())))
+        let api = routes();
+        let open_paths = api.open_paths();
+        let router = api
+            .into_router()
+            .merge(viewer::assets::routes())
+            .layer(axum::Extension(viewer.clone()))
             .fallback(async || {
                 not_found("the control API has no such path; agents call the other port")
             })
@@ -117,7 +109,7 @@ impl Control {
         Door::from_fn(move |request| {
             let holds =
                 |token: &Secret| secret::presented(request.headers()).any(|key| token.matches(key));
-            let allowed = OPEN_PATHS.contains(&request.uri().path())
+            let allowed = open_paths.contains(&request.uri().path())
                 || token.as_ref().is_none_or(holds)
                 || viewer.access.admits(&request);
             let answered = allowed.then(|| router.clone().oneshot(request));

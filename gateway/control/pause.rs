@@ -8,6 +8,7 @@ use http::StatusCode;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rollway_wire::Error;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -118,14 +119,24 @@ impl Pauses {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pause {
+    /// `drain`, the default, lets requests end. `abort` stops tito's generations.
     mode: Option<PauseMode>,
+    /// By default all.
     upstream: Option<String>,
 }
 
-pub async fn pause(control: State, Body(Pause { mode, upstream }): Body<Pause>) -> Answer {
+#[derive(Serialize, JsonSchema)]
+pub struct Paused {
+    paused: bool,
+}
+
+pub async fn pause(
+    control: State,
+    Body(Pause { mode, upstream }): Body<Pause>,
+) -> Answer<Json<Paused>> {
     let (pauses, only) = (&control.running()?.pauses, upstream.as_deref());
     pauses
         .change(only, |state| state.paused = true, |gate, _| gate.pause(mode.unwrap_or_default()))
@@ -137,12 +148,14 @@ pub async fn pause(control: State, Body(Pause { mode, upstream }): Body<Pause>) 
             return Err(Error::new(StatusCode::CONFLICT, "resumed", message).into());
         }
     }
-    Ok(Json(json!({"paused": true})))
+    Ok(Json(Paused { paused: true }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Resume {
+    /// What samples call the weights from now on.
+    #[schemars(extend("type" = ["string", "number", "null"]))]
     weight_version: Option<Value>,
     upstream: Option<String>,
 }
@@ -150,7 +163,7 @@ pub struct Resume {
 pub async fn resume(
     control: State,
     Body(Resume { weight_version, upstream }): Body<Resume>,
-) -> Answer {
+) -> Answer<Json<Paused>> {
     let version = match weight_version {
         None => None,
         Some(Value::String(name)) => Some(name),
@@ -165,5 +178,5 @@ pub async fn resume(
     };
     let apply = |gate: &Arc<Gate>, state: &GateState| gate.resume(state.weight_version.as_deref());
     control.running()?.pauses.change(upstream.as_deref(), change, apply).await?;
-    Ok(Json(json!({"paused": false})))
+    Ok(Json(Paused { paused: false }))
 }

@@ -1,17 +1,35 @@
 //! `/sessions`: making, listing, closing, finishing and deleting.
 
 use axum::Json;
-use http::StatusCode;
 use rollway_rollout::{End, Filter, NewSession, Session, State as SessionState};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::extract::{Body, Name, Query, page_size};
-use super::{Answer, Control, State, bad_request};
+use super::operation::Created;
+use super::{Answer, Control, Deleted, State, bad_request};
 use crate::secret::{self, Secret, Text};
 
-fn access(control: &Control, (session, key): (Session, Secret)) -> Json<Value> {
-    Json(json!({"id": session.id, "key": key.expose(), "url": control.session_url}))
+#[derive(Serialize, JsonSchema)]
+pub struct Access {
+    id: String,
+    /// It is stored hashed, and cannot be shown again.
+    key: String,
+    /// Where its agent calls. Null on a gateway that takes no outside agents.
+    url: Option<String>,
+    /// With a new key: how often the key has been replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resumes: Option<u64>,
+}
+
+fn access(control: &Control, (session, key): (Session, Secret)) -> Access {
+    Access {
+        id: session.id,
+        key: key.expose().into(),
+        url: control.session_url.clone(),
+        resumes: None,
+    }
 }
 
 /// A harness may put an exception's text, key and all, in `meta`.
@@ -20,34 +38,36 @@ fn without_secrets(meta: Value) -> Value {
     serde_json::from_slice(&secret::redact(json.as_bytes(), Text::Content)).unwrap_or(meta)
 }
 
-pub async fn create(
-    control: State,
-    Body(asked): Body<NewSession>,
-) -> Answer<(StatusCode, Json<Value>)> {
+pub async fn create(control: State, Body(asked): Body<NewSession>) -> Answer<Created<Access>> {
     let asked = NewSession { meta: asked.meta.map(without_secrets), ..asked };
     let made = control.sessions.blocking(|sessions| sessions.create(asked)).await?;
-    Ok((StatusCode::CREATED, access(&control, made)))
+    Ok(Created(access(&control, made)))
 }
 
-pub async fn rekey(control: State, Name(id): Name) -> Answer {
+pub async fn rekey(control: State, Name(id): Name) -> Answer<Json<Access>> {
     let made = control.sessions.blocking(move |sessions| sessions.rekey(&id)).await?;
-    let resumes = made.0.resumes;
-    let mut answer = access(&control, made);
-    answer["resumes"] = resumes.into();
-    Ok(answer)
+    Ok(Json(Access { resumes: Some(made.0.resumes), ..access(&control, made) }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
     queue: Option<String>,
     group: Option<String>,
     state: Option<SessionState>,
     after: Option<u32>,
+    #[schemars(range(min = 1))]
     limit: Option<usize>,
 }
 
-pub async fn list(control: State, Query(asked): Query<Listing>) -> Answer {
+#[derive(Serialize, JsonSchema)]
+pub struct SessionPage {
+    sessions: Vec<Session>,
+    /// The next page's `after`. Null on the last page.
+    next: Option<String>,
+}
+
+pub async fn list(control: State, Query(asked): Query<Listing>) -> Answer<Json<SessionPage>> {
     let Listing { queue, group, state, after, limit } = asked;
     let (filter, limit) = (Filter { queue, group, state }, page_size(limit, 100, 1000)?);
     let page = control.sessions.blocking(move |sessions| {
@@ -57,7 +77,7 @@ pub async fn list(control: State, Query(asked): Query<Listing>) -> Answer {
             .next()
             .map(|beyond| (beyond.number() - 1).to_string());
         let page: Vec<_> = page.into_iter().map(|session| sessions.freshen(session)).collect();
-        Ok(json!({"sessions": page, "next": next}))
+        Ok(SessionPage { sessions: page, next })
     });
     Ok(Json(page.await?))
 }
@@ -71,21 +91,23 @@ pub async fn look(control: State, Name(id): Name) -> Answer<Json<Session>> {
     ))
 }
 
-pub async fn delete(control: State, Name(id): Name) -> Answer {
+pub async fn delete(control: State, Name(id): Name) -> Answer<Json<Deleted>> {
     control.sessions.blocking(move |sessions| sessions.delete(&id)).await?;
-    Ok(Json(json!({"deleted": 1})))
+    Ok(Json(Deleted { deleted: 1 }))
 }
 
 pub async fn close(control: State, Name(id): Name) -> Answer<Json<Session>> {
     Ok(Json(control.sessions.blocking(move |sessions| sessions.close(&id)).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Finish {
     reward: Option<f64>,
     meta: Option<rollway_wire::Fields>,
     agent_exit: Option<i32>,
+    /// `finished`, the default, or `aborted` with no reward.
+    #[schemars(with = "Option<String>", extend("enum" = ["finished", "aborted", null]))]
     state: Option<SessionState>,
     end_reason: Option<String>,
 }

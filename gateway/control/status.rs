@@ -1,22 +1,31 @@
 //! Health, readiness, `/status`, and the members of an upstream's pool.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use http::StatusCode;
 use rollway_wire::{Error, Fields};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::extract::{Body, Name, Query};
+use super::operation::PrometheusText;
 use super::{Answer, Control, State, bad_request, not_found};
-use crate::egress::{Endpoint, Upstream};
-use crate::wiring::Wired;
+use crate::egress::{Endpoint, OriginCounts, PoolStatus, Rules, Upstream};
+use crate::telemetry::Calls;
+use crate::wiring::{Wired, Wiring};
 
-pub async fn health() -> Json<Value> {
-    Json(json!({"ok": true}))
+#[derive(Serialize, JsonSchema)]
+pub struct Well {
+    ok: bool,
+}
+
+pub async fn health() -> Json<Well> {
+    Json(Well { ok: true })
 }
 
 /// Open to anyone, so it says what is wrong and not where.
-pub async fn readiness(control: State) -> Answer {
+pub async fn readiness(control: State) -> Answer<Json<Well>> {
     let mut processes =
         control.running()?.wiring.hops.values().filter_map(|wired| wired.process.as_ref());
     let fault = if control.draining.is_cancelled() {
@@ -31,47 +40,74 @@ pub async fn readiness(control: State) -> Answer {
     Err(Error::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", fault).retryable().into())
 }
 
-pub async fn metrics(control: State) -> Answer<impl axum::response::IntoResponse> {
-    let kind = [(http::header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    Ok((kind, control.running()?.scraper.scrape().await))
+pub async fn metrics(control: State) -> Answer<PrometheusText> {
+    Ok(PrometheusText(control.running()?.scraper.scrape().await))
 }
 
-pub async fn status(control: State) -> Answer {
+#[derive(Serialize, JsonSchema)]
+pub struct Status {
+    version: &'static str,
+    /// Whether any upstream is.
+    paused: bool,
+    upstreams: BTreeMap<String, HopStatus>,
+    sidecars: BTreeMap<String, HopStatus>,
+    egress: Egress,
+    /// Null when the config has none.
+    export: Option<crate::export::Status>,
+    sessions: SessionTotals,
+    calls: Calls,
+}
+
+/// Its other fields depend on its kind.
+#[derive(Serialize, JsonSchema)]
+struct HopStatus {
+    name: String,
+    kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<String>,
+    #[serde(flatten)]
+    more: Fields,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Egress {
+    #[serde(flatten)]
+    rules: Rules,
+    origins: BTreeMap<String, OriginCounts>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct SessionTotals {
+    open: u64,
+    /// And not yet acknowledged.
+    ended: u64,
+}
+
+pub async fn status(control: State) -> Answer<Json<Status>> {
     let running = control.running()?;
     let (open, ended) = control.sessions.blocking(|sessions| sessions.store.totals()).await?;
     let export = running.export.clone();
     let export = control.sessions.blocking(|_| export.map(|e| e.status()).transpose()).await?;
     let describe = |(name, wired): (&String, &Wired)| {
-        let mut entry =
-            Fields::from_iter([("name".into(), json!(name)), ("kind".into(), json!(wired.kind))]);
-        entry.extend(wired.next.iter().map(|next| ("next".into(), json!(next))));
-        if matches!(wired.kind, "mock" | "replay") {
-            entry.insert("mode".into(), json!(wired.kind));
-        }
-        entry.extend(wired.hop.status());
-        (name.clone(), Value::Object(entry))
+        let (kind, next, more) = (wired.kind, wired.next.clone(), wired.hop.status());
+        (name.clone(), HopStatus { name: name.clone(), kind, next, more })
     };
-    let (upstreams, sidecars): (Fields, Fields) = running
-        .wiring
-        .hops
-        .iter()
-        .map(describe)
-        .partition(|(_, entry)| entry["kind"] == "upstream");
-    let mut egress = running.wiring.policy.describe();
-    egress["origins"] = running.wiring.policy.counts();
-    Ok(Json(json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "paused": running.pauses.is_paused(),
-        "upstreams": upstreams,
-        "sidecars": sidecars,
-        "egress": egress,
-        "export": export,
-        "sessions": {"open": open, "ended": ended},
-        "calls": running.tally.calls,
-    })))
+    let Wiring { hops, policy, .. } = &*running.wiring;
+    let (upstreams, sidecars) =
+        hops.iter().map(describe).partition(|(_, hop)| hop.kind == "upstream");
+    Ok(Json(Status {
+        version: env!("CARGO_PKG_VERSION"),
+        paused: running.pauses.is_paused(),
+        upstreams,
+        sidecars,
+        egress: Egress { rules: policy.describe(), origins: policy.counts() },
+        export,
+        sessions: SessionTotals { open, ended },
+        calls: running.tally.calls.now(),
+    }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Member {
     url: Endpoint,
@@ -88,20 +124,20 @@ pub async fn add_member(
     control: State,
     Name(name): Name,
     Body(member): Body<Member>,
-) -> Answer<Json<Fields>> {
+) -> Answer<Json<PoolStatus>> {
     let upstream = upstream(&control, &name)?;
     upstream.add_member(member.url).map_err(bad_request)?;
-    Ok(Json(rollway_wire::Handler::status(upstream)))
+    Ok(Json(upstream.members()))
 }
 
 pub async fn remove_member(
     control: State,
     Name(name): Name,
     Query(member): Query<Member>,
-) -> Answer<Json<Fields>> {
+) -> Answer<Json<PoolStatus>> {
     let upstream = upstream(&control, &name)?;
     if !upstream.remove_member(&member.url) {
         return Err(not_found(format!("{} is not a member of {name:?}; see /status", member.url)));
     }
-    Ok(Json(rollway_wire::Handler::status(upstream)))
+    Ok(Json(upstream.members()))
 }

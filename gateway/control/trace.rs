@@ -12,13 +12,12 @@ use rollway_rollout::{
 };
 use rollway_wire::Error;
 use serde::Deserialize;
-use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use self::answer::Gathered;
-pub use self::answer::{JSON_LINES, NEXT_CURSOR};
+pub use self::answer::{JSON_LINES, NEXT_CURSOR, OneAnswer, PageAnswer};
 use super::extract::{Name, Query, page_size};
-use super::{Answer, Control, State, bad_request};
+use super::{Answer, Control, Deleted, State, bad_request};
 use crate::background;
 use crate::sessions::store_error;
 
@@ -29,15 +28,19 @@ const MAX_WAIT_S: f64 = 3600.0;
 /// Other processes publish to the same store, and cannot wake a long poll.
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Pull {
     queue: Option<String>,
     #[serde(default)]
     view: View,
+    /// The `next` of the last answer.
     after: Option<String>,
+    #[schemars(range(min = 1))]
     limit: Option<usize>,
+    /// Seconds to wait for a trajectory, if there is none yet.
     #[serde(default)]
+    #[schemars(range(min = 0))]
     wait: f64,
     group: Option<String>,
     state: Option<rollout::State>,
@@ -143,7 +146,7 @@ async fn in_background<T: Send + 'static>(
     .map_err(store_error)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Look {
     #[serde(default)]
@@ -165,7 +168,7 @@ pub async fn one(
     Ok(answer.await?.respond(view, None))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Acknowledgement {
     through: String,
@@ -175,12 +178,15 @@ pub struct Acknowledgement {
     discard_skipped: bool,
 }
 
-pub async fn acknowledge(control: State, Query(asked): Query<Acknowledgement>) -> Answer {
+pub async fn acknowledge(
+    control: State,
+    Query(asked): Query<Acknowledgement>,
+) -> Answer<Json<Deleted>> {
     let mut through = cursor_in(&asked.through, asked.queue.as_deref())?;
     if asked.discard_skipped {
         through = through.forgetting_skipped();
     }
     let deleted =
         control.sessions.blocking(move |sessions| sessions.store.acknowledge(&through)).await?;
-    Ok(Json(json!({"deleted": deleted})))
+    Ok(Json(Deleted { deleted }))
 }

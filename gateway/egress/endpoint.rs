@@ -8,8 +8,9 @@ use reqwest::Url;
 use crate::forward::MODEL_PATHS;
 use crate::net::host::Host;
 
-#[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, serde::Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", extend("pattern" = "^https?://"))]
 pub struct Endpoint {
     pub tls: bool,
     pub host: Host,

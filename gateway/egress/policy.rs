@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, anyhow, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 use rollway_wire::Mode;
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::Endpoint;
 use crate::config::{EgressConfig, ProxyChoice};
@@ -79,8 +79,8 @@ impl Way {
     }
 }
 
-#[derive(Default, Serialize)]
-pub(super) struct OriginCounts {
+#[derive(Default, Serialize, JsonSchema)]
+pub struct OriginCounts {
     pub requests: AtomicU64,
     pub failures: AtomicU64,
     pub retries: AtomicU64,
@@ -183,24 +183,48 @@ impl Policy {
         Ok(origins.entry(origin).or_default().clone())
     }
 
-    /// The policy in force, with no credentials.
-    pub fn describe(&self) -> Value {
+    pub fn describe(&self) -> Rules {
         let [http, https] =
             self.proxies.each_ref().map(|proxy| proxy.as_ref().map(ProxyUrl::to_string));
-        json!({
-            "proxy": {"http": http, "https": https, "from_environment": self.from_environment},
-            "no_proxy": self.no_proxy,
-            "offline": self.offline,
-            "max_origins": self.max_origins,
-            "private_ca": self.ca_file.is_some(),
-        })
+        Rules {
+            proxy: Proxies { http, https, from_environment: self.from_environment },
+            no_proxy: self.no_proxy.clone(),
+            offline: self.offline,
+            max_origins: self.max_origins,
+            private_ca: self.ca_file.is_some(),
+        }
     }
 
-    pub fn counts(&self) -> Value {
-        self.origins
-            .lock()
-            .iter()
-            .map(|(origin, counts)| (origin.clone(), json!(**counts)))
-            .collect()
+    pub fn counts(&self) -> BTreeMap<String, OriginCounts> {
+        let read = |count: &AtomicU64| count.load(Relaxed).into();
+        let copy = |(origin, counts): (&String, &Arc<OriginCounts>)| {
+            let [requests, failures, retries] =
+                [&counts.requests, &counts.failures, &counts.retries].map(read);
+            (origin.clone(), OriginCounts { requests, failures, retries })
+        };
+        self.origins.lock().iter().map(copy).collect()
+    }
+}
+
+/// The policy in force, with no credentials.
+#[derive(Serialize, JsonSchema)]
+pub struct Rules {
+    proxy: Proxies,
+    no_proxy: Vec<String>,
+    offline: bool,
+    max_origins: usize,
+    private_ca: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Proxies {
+    http: Option<String>,
+    https: Option<String>,
+    from_environment: bool,
+}
+
+impl std::fmt::Display for Rules {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        serde_json::json!(self).fmt(f)
     }
 }

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use rollway_wire::Mode;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::policy::{OriginCounts, Way};
 use super::transport::Transport;
@@ -111,17 +113,33 @@ impl Pool {
         Some(Lease(member))
     }
 
-    pub fn describe(&self) -> Vec<Value> {
-        let describe = |member: &Arc<Member>| {
-            json!({
-                "url": member.endpoint.to_string(),
-                "mode": member.way.mode(),
-                "state": if member.ejected_until().is_some() { "ejected" } else { "up" },
-                "active": member.active,
-            })
+    pub fn describe(&self) -> PoolStatus {
+        let describe = |member: &Arc<Member>| MemberStatus {
+            url: member.endpoint.to_string(),
+            mode: member.way.mode(),
+            state: if member.ejected_until().is_some() { "ejected" } else { "up" },
+            active: member.active.load(Relaxed),
         };
-        self.members().iter().map(describe).collect()
+        let members: Vec<_> = self.members().iter().map(describe).collect();
+        PoolStatus { mode: members.first().map(|member| member.mode), members }
     }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct PoolStatus {
+    /// Of the first member.
+    mode: Option<Mode>,
+    members: Vec<MemberStatus>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct MemberStatus {
+    url: String,
+    mode: Mode,
+    /// `up`, or `ejected` for a while after a failure.
+    state: &'static str,
+    /// Its requests under way.
+    active: usize,
 }
 
 impl Members {

@@ -11,7 +11,7 @@ use rollway_wire::{Attempt, Call, Error, Fields, Handler, Mode, Reply, Request, 
 use serde_json::json;
 
 use super::policy::Way;
-use super::pool::{Member, Pool};
+use super::pool::{Member, Pool, PoolStatus};
 use super::retry::Retries;
 use super::transport::Failure;
 use super::{Endpoint, Policy, reply};
@@ -57,6 +57,10 @@ impl Upstream {
     pub fn add_member(&self, endpoint: Endpoint) -> anyhow::Result<()> {
         self.pool.add(Member::new(endpoint, &self.policy, self.config.connect_timeout_s.0)?);
         Ok(())
+    }
+
+    pub fn members(&self) -> PoolStatus {
+        self.pool.describe()
     }
 
     pub fn remove_member(&self, endpoint: &Endpoint) -> bool {
@@ -267,9 +271,7 @@ impl Handler for Upstream {
     }
 
     fn status(&self) -> Fields {
-        let members = self.pool.describe();
-        let mode = members.first().map(|member| member["mode"].clone());
-        Fields::from_iter([("mode".into(), json!(mode)), ("members".into(), members.into())])
+        serde_json::from_value(json!(self.members())).unwrap_or_default()
     }
 
     fn check(self: Arc<Self>) -> BoxFuture<'static, Result<Vec<String>, Error>> {

@@ -50,20 +50,32 @@ pub struct Export {
     wake: Notify,
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, schemars::JsonSchema)]
 struct Health {
     /// Null again after a batch has gone.
     last_error: Option<String>,
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     last_success: Option<Timestamp>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "ExportStatus")]
 pub struct Status {
     url: String,
     #[serde(flatten)]
     backlog: Backlog,
     #[serde(flatten)]
     health: Health,
+}
+
+impl Status {
+    pub fn pending(&self) -> u64 {
+        self.backlog.pending
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.health.last_error.is_some()
+    }
 }
 
 impl Export {

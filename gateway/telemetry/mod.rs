@@ -16,5 +16,5 @@ pub use self::call::{Arrival, CallSpans};
 pub use self::histogram::Histogram;
 pub use self::scrape::Scraper;
 pub use self::span::{Span, traced_sidecar};
-pub use self::tally::{Queue, Tally, Tries};
+pub use self::tally::{Calls, Queue, Tally, Tries};
 pub use self::tracer::Tracer;

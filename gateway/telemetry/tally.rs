@@ -30,6 +30,15 @@ pub struct Calls {
     pub(super) in_flight: AtomicU64,
 }
 
+impl Calls {
+    pub fn now(&self) -> Self {
+        let [ok, error, cut, cancelled, refused, in_flight] =
+            [&self.ok, &self.error, &self.cut, &self.cancelled, &self.refused, &self.in_flight]
+                .map(|count| count.load(Relaxed).into());
+        Self { ok, error, cut, cancelled, refused, in_flight }
+    }
+}
+
 impl Tally {
     pub fn refused(&self) {
         self.calls.refused.fetch_add(1, Relaxed);

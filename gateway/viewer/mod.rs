@@ -9,8 +9,7 @@ mod summary;
 
 use std::sync::Arc;
 
-use axum::routing::{get, post};
-use axum::{Extension, Router};
+use axum::Extension;
 use rollway_rollout::Store;
 
 use self::access::Access;
@@ -46,15 +45,4 @@ pub fn keep_vocabularies(store: &Store, wiring: &Wiring) {
             tracing::warn!("the viewer will show token ids without their text: {error}");
         }
     }
-}
-
-pub fn routes() -> Router<Arc<Control>> {
-    assets::routes()
-        .route(access::TICKETS, post(access::ticket))
-        .route(access::PASSES, post(access::pass))
-        .route("/viewer/sessions", get(search::search))
-        .route("/viewer/sessions/{id}/calls", get(calls::summaries))
-        .route("/viewer/sessions/{id}/bodies", get(calls::bodies))
-        .route("/viewer/vocabularies/{sha256}", get(calls::vocabulary))
-        .route("/viewer/history", get(history::history))
 }

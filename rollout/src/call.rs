@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Rope;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     /// The whole reply was handed to the agent.

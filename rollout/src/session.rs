@@ -20,21 +20,33 @@ const MAX_NAME_BYTES: usize = 256;
 pub struct KeyHash(pub [u8; 32]);
 
 /// What a trainer asks for.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewSession {
+    /// By default a random one.
+    #[schemars(length(max = MAX_NAME_BYTES), pattern("^[!-~]+$"))]
     pub id: Option<String>,
+    /// The trainer's stream that it is published in.
+    #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
     pub queue: Option<String>,
+    /// Names the rollouts that it is compared with.
+    #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
     pub group: Option<String>,
+    #[schemars(range(min = 1))]
     pub group_size: Option<u32>,
+    /// Any JSON, kept with the trajectory.
     pub meta: Option<Value>,
+    /// Top-level fields to force on every request.
     pub set: Option<Fields>,
     pub max_calls: Option<u64>,
+    /// A budget of generated tokens.
     pub max_tokens: Option<u64>,
+    /// After this long with no call it is published as `expired`. By default a day.
+    #[schemars(range(max = MAX_IDLE_TIMEOUT_S), extend("exclusiveMinimum" = 0))]
     pub idle_timeout_s: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Open,
@@ -43,7 +55,9 @@ pub enum State {
     Expired,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema,
+)]
 pub struct Counts {
     pub calls: u64,
     /// Calls whose outcome is `error` or `cut`.
@@ -52,7 +66,7 @@ pub struct Counts {
     pub output_tokens: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Session {
     pub id: String,
     pub queue: String,
@@ -71,7 +85,9 @@ pub struct Session {
     pub end_reason: Option<String>,
     pub agent_exit: Option<i32>,
     pub reward: Option<f64>,
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub started_at: Timestamp,
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub ended_at: Option<Timestamp>,
     /// For an open session, as of the last time that its log was put away.
     #[serde(flatten)]

@@ -10,6 +10,7 @@ use rollway_rollout::{self as rollout, Cursor, Trajectory, View};
 use tokio::sync::mpsc;
 
 use crate::background;
+use crate::control::operation::{Operation, Output};
 
 /// Asked for in `Accept`, it gives a trajectory a line, and the cursor in [`NEXT_CURSOR`] alone.
 pub const JSON_LINES: &str = "application/x-ndjson";
@@ -66,6 +67,38 @@ impl Gathered {
             }
         };
         (header, response).into_response()
+    }
+}
+
+/// What [`Gathered::respond`] writes of a page.
+#[derive(schemars::JsonSchema)]
+#[schemars(
+    rename = "TrajectoryPage",
+    description = "Only an empty page means that there are no more."
+)]
+#[expect(dead_code, reason = "it is written as it is read, with no value of this type")]
+pub struct PageAnswer {
+    trajectories: Vec<Trajectory>,
+    /// The cursor to pass as `after`, and to acknowledge with.
+    next: String,
+}
+
+impl Output for PageAnswer {
+    fn describe(operation: &mut Operation) {
+        operation.answers::<Self>("200", "A page, in the form that `Accept` asks for.");
+        operation.answers_in(JSON_LINES, "A trajectory a line.");
+        operation.answers_in(ARROW, "An Arrow IPC stream.");
+        operation.answers_with_header(NEXT_CURSOR, "The cursor after this page.");
+        operation.answers_with_header(super::POSITIONS, "With `positions`: each trajectory's.");
+    }
+}
+
+pub struct OneAnswer;
+
+impl Output for OneAnswer {
+    fn describe(operation: &mut Operation) {
+        operation.answers::<Trajectory>("200", "In the form that `Accept` asks for.");
+        operation.answers_in(ARROW, "An Arrow IPC stream.");
     }
 }
 

@@ -59,7 +59,7 @@ pub struct Due {
     pub age: std::time::Duration,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct Backlog {
     /// Ended sessions that the target does not have yet.
     pub pending: u64,
@@ -71,7 +71,7 @@ pub struct Backlog {
     pub through: u64,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, schemars::JsonSchema)]
 pub struct LeftOut {
     pub session: String,
     pub problem: String,

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::usage::usage;
 use crate::{Call, Outcome, Rope};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
+#[schemars(rename = "Call")]
 pub struct Entry {
     pub request_id: String,
     pub method: String,
@@ -30,14 +31,16 @@ pub struct Entry {
     pub retried: bool,
     pub attempts: Vec<Attempt>,
     pub usage: Option<Usage>,
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub started_at: Option<Timestamp>,
     pub ttft_ms: Option<f64>,
     pub duration_ms: f64,
 }
 
 /// UTF-8 that is put together only while it is written, since requests share most of their bytes.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(from = "String")]
+#[schemars(with = "String", inline, description = "The exact body.")]
 pub struct Body(Rope);
 
 impl Entry {

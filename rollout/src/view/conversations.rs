@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use crate::{Call, Outcome};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Branch {
     pub messages: Vec<Box<RawValue>>,
     pub tools: Vec<Box<RawValue>>,
@@ -27,7 +27,7 @@ impl Branch {
 }
 
 /// A call that the conversations leave out, in whole or in part. The `calls` view has it.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Unread {
     pub request_id: String,
     pub problem: String,

@@ -20,7 +20,9 @@ use self::samples::{Forest, Sample};
 pub use self::usage::usage;
 use crate::{Call, Error, Session, State, Store};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum View {
     #[default]
@@ -46,7 +48,7 @@ impl std::fmt::Display for View {
 }
 
 /// A session in one view: a line of JSON, or a row of a table.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Trajectory {
     pub session: String,
     pub(crate) queue: String,
@@ -58,7 +60,9 @@ pub struct Trajectory {
     pub(crate) agent_exit: Option<i32>,
     pub(crate) failed_calls: u32,
     pub(crate) reward: Option<f64>,
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub(crate) started_at: Timestamp,
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub(crate) ended_at: Option<Timestamp>,
     /// With the views that are made of messages.
     #[serde(skip_serializing_if = "Option::is_none")]

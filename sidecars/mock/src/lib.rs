@@ -25,7 +25,7 @@ pub enum SetupError {
     Tokens(#[from] tokens::SetupError),
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// The pause before each token of a reply.

@@ -27,8 +27,9 @@ const OWN_FIELDS: [&str; 8] =
 const TOKEN_FIELDS: [&str; 4] = ["logprobs", "token_ids", "prompt_token_ids", "prompt_logprobs"];
 
 /// A regular expression.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Pattern(Regex);
 
 impl FromStr for Pattern {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{Engine, Family};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     /// A folder, or a name on the Hugging Face hub with an optional `@revision`.
@@ -25,7 +25,7 @@ pub struct Config {
     pub folder: PathBuf,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum History {
     /// Each prompt is the last one, its reply as sampled, and the new messages.
@@ -35,7 +35,7 @@ pub enum History {
     Rerender,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LogprobKind {
     /// Of the model's own distribution.

@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 pub use rollway_wire::form::Engine;
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     /// The one API that the next hop understands.

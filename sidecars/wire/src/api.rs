@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// A model API that agents speak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Api {
     /// OpenAI Chat Completions.

@@ -51,6 +51,7 @@ pub struct Note {
 
 /// How a call was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     Live,
@@ -63,6 +64,7 @@ pub enum Mode {
 
 /// One try at an upstream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Attempt {
     /// The upstream's name in the config.
     pub upstream: String,

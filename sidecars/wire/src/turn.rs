@@ -57,6 +57,7 @@ pub struct Turn {
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, serde::Serialize, serde::Deserialize,
 )]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Finish {
     Stop = 0,
@@ -67,6 +68,7 @@ pub enum Finish {
 
 /// The weights that sampled `start..end` of a turn's sampled ids.
 #[derive(Clone, PartialEq, Eq, Message, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(rename = "WeightSpan"))]
 pub struct Span {
     #[prost(uint64, tag = "1")]
     pub start: u64,
@@ -93,6 +95,7 @@ pub struct Setup {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message, serde::Serialize, serde::Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Model {
     #[prost(string, tag = "1")]
     pub logprob_kind: String,

@@ -23,7 +23,7 @@ pub struct Damaged {
     problem: &'static str,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Sample {
     pub(crate) token_ids: Vec<u32>,
     pub(crate) loss_mask: Vec<u8>,
@@ -39,7 +39,8 @@ pub struct Sample {
     pub(crate) model: Model,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
+#[schemars(rename = "Turn")]
 pub struct Trained {
     pub request_id: String,
     pub start: usize,

@@ -18,7 +18,7 @@ use tokenizers::{DecodeOptions, EncodeOptions, Tokenizer};
 /// What both engines call the weights until a trainer names them.
 const WEIGHT_VERSION: &str = "default";
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenConfig {
     /// A folder with a `tokenizer.json` that has ChatML's tokens.

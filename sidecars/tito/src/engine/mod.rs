@@ -16,7 +16,7 @@ pub use self::generation::{ContextLength, End, Generation};
 pub use self::link::Link;
 use crate::sampling::Sampling;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 pub enum Engine {
     #[serde(rename = "vllm")]
     Vllm,

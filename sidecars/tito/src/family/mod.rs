@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::reader::{Piece, Reader};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Family {
     Hermes,

@@ -46,6 +46,7 @@ impl Finish {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Usage {
     /// The whole prompt, cached or not.
     pub input_tokens: u64,
