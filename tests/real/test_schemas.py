@@ -137,7 +137,7 @@ def test_schemathesis_finds_no_500_and_no_answer_unlike_the_document(shell, serv
 
     def fuzz(settings, *options):
         (shell.folder / "schemathesis.toml").write_text(settings)
-        token = f"authorization: {gateway.control.headers['authorization']}"
+        token = f"Authorization: {gateway.control.headers['authorization']}"
         run = [MONITORING / "schemathesis", "run", f"{gateway.control_url}/openapi.json"]
         fixed = ["--seed=8", "--generation-database=none", "--no-color", f"--checks={checks}"]
         print(shell.run(*run, "--header", token, *fixed, *options, env=env).stdout)

@@ -4,11 +4,13 @@ import contextlib
 import json
 import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness.monitoring import KEY, STREAM_S, Engine, Receiver, ask, attributes
 from harness.mounts import Mounts
+from harness.tls import Authority
 
 AGENTS_TRACE = "ab" * 16
 COLLECTOR_KEY = "collector-canary-83aa51c0"
@@ -135,6 +137,35 @@ def test_a_call_is_nested_from_the_tunnel_to_each_attempt(
         assert resource["deployment.environment.name"] == "test"
     for secret in [*engine.secrets(), session["key"], "canary-meta"]:
         assert secret not in receiver.file.read_text()
+
+
+def test_a_held_call_nests_under_the_span_that_its_sidecar_names(serve, tmp_path, receiver, engine):
+    theirs = "ef" * 8
+    own_span = f'self.headers[name].replace(self.headers["traceparent"][36:52], "{theirs}")'
+    (tmp_path / "relay.py").write_text(RELAY.replace("self.headers[name]", own_span))
+    command = json.dumps([sys.executable, "relay.py", "{port}", "{next}", "traceparent"])
+    config = f'[sidecar.relay]\ncommand = {command}\nnext = "engine"\n'
+    gateway = serve(config=config + f'[upstream.engine]\nurl = "{engine.url}"', env=receiver.env())
+    gateway.ask("POST", "/pause")
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(ask, gateway.url, gateway.new_session()["key"])
+        while not gateway.ask("GET", "/status")["upstreams"]["engine"]["waiting"]:
+            assert not held.done()
+        gateway.ask("POST", "/resume")
+        assert held.result() == 200
+    stop(gateway)
+    assert list(outline(receiver.spans(), theirs)) == ["queue", "attempt engine"]
+
+
+def test_grpc_over_tls_trusts_the_egress_authority_and_no_stranger(rollway, shell):
+    authority = Authority(shell)
+    receiver = Receiver(shell, authority.key, authority.cert)
+    env = receiver.env("grpc") | {"OTEL_EXPORTER_OTLP_ENDPOINT": "https://localhost:4319"}
+    for session, egress in [("doubted", ""), ("trusted", f'ca_file = "{authority.ca}"')]:
+        (shell.folder / "gw.toml").write_text(f'[sidecar.m]\nkind = "mock"\n[egress]\n{egress}')
+        run = [rollway, "run", "--config", "gw.toml", "--session", session, "--", "true"]
+        assert ("spans are being lost" in shell.run(*run, env=env).stderr) == (not egress)
+    assert [span.attributes["session.id"] for span in receiver.spans()] == ["trusted"]
 
 
 def test_failures_are_named_by_their_cause_and_quote_nothing(serve, receiver, engine):

@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from harness.shell import Shell
+from harness.shell import Arg, Shell
 from harness.tools import TOOLS
 
 Json = dict[str, Any]
@@ -43,11 +43,12 @@ class Receiver:
 
     ENDPOINTS = {"http/protobuf": "http://127.0.0.1:4318", "grpc": "http://127.0.0.1:4317"}
 
-    def __init__(self, shell: Shell) -> None:
+    def __init__(self, shell: Shell, *key_and_chain: Arg) -> None:
+        """With these, it also takes gRPC over TLS at port 4319."""
         self.file = shell.home / "exports.jsonl"
         self.file.touch()
         script = Path(__file__).with_name("otlp_sink.py")
-        process = shell.start(MONITORING / "python", "-P", script, self.file)
+        process = shell.start(MONITORING / "python", "-P", script, self.file, *key_and_chain)
         assert process.stdout and process.stdout.readline() == "ready\n"
 
     def env(self, protocol: str = "http/protobuf") -> dict[str, str]:

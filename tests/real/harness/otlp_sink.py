@@ -5,6 +5,7 @@ import json
 import logging
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 # These are in the monitoring tools' own environment, which mypy does not see.
@@ -25,6 +26,10 @@ class ToFile:
 
 log = logging.getLogger()
 grpc, http = sink.GrpcSink(ToFile("grpc"), log), sink.HttpSink(ToFile("http/protobuf"), log)
+if pem_files := sys.argv[2:]:
+    key, chain = (Path(name).read_bytes() for name in pem_files)
+    credentials = importlib.import_module("grpc").ssl_server_credentials([(key, chain)])
+    grpc.svr.add_secure_port("127.0.0.1:4319", credentials)
 grpc.start()
 http.start()
 while http.httpd is None:
