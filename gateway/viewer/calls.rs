@@ -25,13 +25,9 @@ struct CallSummary {
     /// With its query.
     path: String,
     status: Option<u16>,
-    #[schemars(with = "String")]
     outcome: Outcome,
-    #[schemars(with = "Option<String>")]
     mode: Option<Mode>,
-    #[schemars(with = "Vec<serde_json::Value>")]
     attempts: Vec<Attempt>,
-    #[schemars(with = "serde_json::Value")]
     usage: Option<Usage>,
     /// Since the Unix epoch.
     started_at_ms: f64,

@@ -23,7 +23,6 @@ const READ_AT_ONCE: usize = 32;
 pub struct Search {
     queue: Option<String>,
     group: Option<String>,
-    #[schemars(with = "Option<String>")]
     state: Option<rollout::State>,
     /// Text in the id, the group, the meta or the end reason.
     text: Option<String>,
@@ -64,7 +63,6 @@ enum Sort {
 
 #[derive(Serialize, JsonSchema)]
 pub struct Found {
-    #[schemars(with = "Vec<serde_json::Value>")]
     sessions: Vec<Session>,
     /// The `offset` of the next page. Null on the last.
     next: Option<usize>,
