@@ -133,7 +133,8 @@ impl Gateway {
     ) -> Control {
         let (wiring, tally, pauses) =
             (self.hops.wiring.clone(), self.tally.clone(), self.pauses.clone());
-        let scraper = Scraper::new(self.sessions.clone(), wiring.clone(), tally.clone());
+        let scraper =
+            Scraper::new(self.sessions.clone(), wiring.clone(), tally.clone(), self.export.clone());
         Control {
             sessions: self.sessions.clone(),
             running: Some(Running { wiring, tally, pauses, scraper, export: self.export.clone() }),

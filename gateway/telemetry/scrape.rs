@@ -15,6 +15,7 @@ use rollway_wire::turn::Reason;
 use tokio::sync::Mutex;
 
 use super::{Histogram, Queue, Tally, Tracer, Tries};
+use crate::export::{self, Export};
 use crate::sessions::Sessions;
 use crate::wiring::{Wired, Wiring};
 
@@ -25,13 +26,25 @@ pub struct Scraper {
     sessions: Arc<Sessions>,
     wiring: Arc<Wiring>,
     tally: Arc<Tally>,
+    export: Option<Arc<Export>>,
     /// With the time until which it stands.
-    census: Arc<Mutex<Option<(Census, Instant)>>>,
+    stored: Arc<Mutex<Option<(Arc<Stored>, Instant)>>>,
+}
+
+/// What has to be read from the store.
+struct Stored {
+    census: Census,
+    export: Option<export::Status>,
 }
 
 impl Scraper {
-    pub fn new(sessions: Arc<Sessions>, wiring: Arc<Wiring>, tally: Arc<Tally>) -> Arc<Self> {
-        Arc::new(Self { sessions, wiring, tally, census: Arc::default() })
+    pub fn new(
+        sessions: Arc<Sessions>,
+        wiring: Arc<Wiring>,
+        tally: Arc<Tally>,
+        export: Option<Arc<Export>>,
+    ) -> Arc<Self> {
+        Arc::new(Self { sessions, wiring, tally, export, stored: Arc::default() })
     }
 
     pub async fn scrape(&self) -> String {
@@ -40,7 +53,7 @@ impl Scraper {
         registry.register_collector(Box::new(Scrape {
             wiring,
             tally,
-            census: self.census().await,
+            stored: self.stored().await,
         }));
         let mut text = String::new();
         prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
@@ -48,16 +61,18 @@ impl Scraper {
     }
 
     /// None when the store cannot be read, which must not hide the other metrics.
-    async fn census(&self) -> Option<Census> {
-        let mut last = self.census.clone().lock_owned().await;
-        if let Some((census, _)) = last.filter(|(_, until)| Instant::now() < *until) {
-            return Some(census);
+    async fn stored(&self) -> Option<Arc<Stored>> {
+        let mut last = self.stored.clone().lock_owned().await;
+        if let Some((stored, _)) = last.clone().filter(|(_, until)| Instant::now() < *until) {
+            return Some(stored);
         }
+        let export = self.export.clone();
         let taken = self.sessions.blocking(move |sessions| {
             let started = Instant::now();
-            let census = sessions.store.census()?;
-            *last = Some((census, Instant::now() + started.elapsed() * CENSUS_LIFE));
-            Ok(census)
+            let export = export.map(|export| export.status()).transpose()?;
+            let stored = Arc::new(Stored { census: sessions.store.census()?, export });
+            *last = Some((stored.clone(), Instant::now() + started.elapsed() * CENSUS_LIFE));
+            Ok(stored)
         });
         taken.await.inspect_err(|error| tracing::warn!("cannot measure the store: {error}")).ok()
     }
@@ -66,7 +81,7 @@ impl Scraper {
 struct Scrape {
     wiring: Arc<Wiring>,
     tally: Arc<Tally>,
-    census: Option<Census>,
+    stored: Option<Arc<Stored>>,
 }
 
 impl fmt::Debug for Scrape {
@@ -83,7 +98,7 @@ impl Collector for Scrape {
         self.calls(out)?;
         self.upstreams(out)?;
         self.sidecars(out)?;
-        self.census.iter().try_for_each(|census| store(out, census))?;
+        self.stored.iter().try_for_each(|stored| store(out, stored))?;
         self.wiring.tracer.iter().try_for_each(|tracer| spans(out, tracer))
     }
 }
@@ -159,11 +174,15 @@ impl Scrape {
     }
 }
 
-fn store(out: &mut Families, census: &Census) -> fmt::Result {
+fn store(out: &mut Families, Stored { census, export }: &Stored) -> fmt::Result {
     out.one("sessions_open", "Sessions that have not ended.", Gauge(census.open))?;
     let help = "Ended sessions that no trainer has acknowledged yet.";
     out.one("trajectories_pending", help, Gauge(census.ended))?;
-    out.one("store_size_bytes", "The size of the index and the logs.", Gauge(census.bytes))
+    out.one("store_size_bytes", "The size of the index and the logs.", Gauge(census.bytes))?;
+    let Some(export) = export else { return Ok(()) };
+    out.one("export_pending", "Ended sessions that the export lacks.", Gauge(export.pending()))?;
+    let help = "1 from a failed try at the export until a batch has gone.";
+    out.one("export_failing", help, Gauge(export.is_failing().into()))
 }
 
 fn spans(out: &mut Families, tracer: &Tracer) -> fmt::Result {

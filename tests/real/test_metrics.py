@@ -46,6 +46,9 @@ def gateway(serve, engine):
         [[route]]
         paths = ["/v1/chat/completions"]
         to = "tito"
+        [export]
+        url = "exported"
+        interval_s = 3600
     """
     return serve(config=config + mock_config("vllm", ["Hi.<|im_end|>"]), env={"KEY": KEY})
 
@@ -112,7 +115,6 @@ def test_the_metrics_count_what_happened_and_promtool_accepts_them(shell, gatewa
         chat(gateway.url, other["key"], messages=[{"role": "user", "content": greeting}])
     gateway.finish(other["id"])
     os.kill(status["sidecars"]["process"]["pid"], signal.SIGKILL)
-    files = [*gateway.data.glob("logs/*"), *gateway.data.glob("index.sqlite*")]
     await_samples(
         gateway,
         {
@@ -122,7 +124,8 @@ def test_the_metrics_count_what_happened_and_promtool_accepts_them(shell, gatewa
             'sidecar_up{sidecar="process"}': 1,
             "sessions_open": 1,
             "trajectories_pending": 1,
-            "store_size_bytes": sum(f.stat().st_size for f in files if f.suffix != ".sqlite-shm"),
+            "export_pending": 1,
+            "export_failing": 0,
         },
     )
     text = scrape(gateway)
@@ -132,7 +135,12 @@ def test_the_metrics_count_what_happened_and_promtool_accepts_them(shell, gatewa
 
     cursor = gateway.ask("GET", "/trace", params={"queue": "canary-queue"})["next"]
     gateway.ask("DELETE", "/trace", params={"through": cursor})
-    await_samples(gateway, {"trajectories_pending": 0})
+    # Its log is kept for the export.
+    files = [*gateway.data.glob("logs/*"), *gateway.data.glob("index.sqlite*")]
+    size = sum(file.stat().st_size for file in files if file.suffix != ".sqlite-shm")
+    await_samples(
+        gateway, {"trajectories_pending": 0, "export_pending": 1, "store_size_bytes": size}
+    )
 
 
 def test_a_gateway_that_listens_on_every_address_is_scraped_at_a_pods_ip(rollway, shell, engine):
