@@ -61,7 +61,7 @@ def test_every_config_in_the_docs_and_the_examples_fits_the_schema(shell, schema
     listed = [CHECKOUT / "README.md"]
     for folder in ["docs", "examples", "deploy"]:
         listed += [*(CHECKOUT / folder).rglob("*.md"), *(CHECKOUT / folder).rglob("*.toml")]
-    texts = []
+    texts = ['[export]\nurl = "s3://bucket/runs"\nviews = ["samples"]\ninterval_s = 0.5']
     for path in listed:
         blocks = re.findall(r"```toml\n(.*?)```", path.read_text(), re.DOTALL)
         texts += blocks if path.suffix == ".md" else [path.read_text()]
