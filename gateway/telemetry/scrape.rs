@@ -27,9 +27,11 @@ pub struct Scraper {
     wiring: Arc<Wiring>,
     tally: Arc<Tally>,
     export: Option<Arc<Export>>,
-    /// With the time until which it stands.
-    stored: Arc<Mutex<Option<(Arc<Stored>, Instant)>>>,
+    stored: Arc<Mutex<Option<Reading>>>,
 }
+
+/// With the time until which it stands.
+type Reading = (Arc<Stored>, Instant);
 
 /// What has to be read from the store.
 struct Stored {
