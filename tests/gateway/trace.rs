@@ -39,7 +39,7 @@ pub fn publish_damaged_turn(folder: &Folder, id: &str) {
     let asked = NewSession { id: Some(id.into()), ..NewSession::default() };
     let (session, mut log) =
         store.open_log(&store.create(asked, KeyHash([0; 32])).unwrap()).unwrap();
-    let call = log.draft(HELLO.as_bytes()).begin("r1", "POST", CHAT).unwrap();
+    let call = log.draft(HELLO.into()).begin("r1", "POST", CHAT).unwrap();
     let notes = vec![Note { topic: rollway_wire::turn::TOPIC.into(), data: vec![0xff].into() }];
     log.end(call, Reply { notes, ..Reply::empty(Outcome::Ok) }, [0, 0]).unwrap();
     store.end(&session, &mut log, End::without_reward(State::Finished, "finished")).unwrap();
