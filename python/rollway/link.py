@@ -8,7 +8,6 @@ import functools
 import http.client
 import json
 import logging
-import mmap
 import os
 import socket
 import ssl
@@ -18,6 +17,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode, urlsplit
+
+import numpy as np
 
 from rollway.errors import BadRequest, GatewayError, NotConnected, Unavailable, refusal
 
@@ -48,10 +49,8 @@ class Buffer:
         size = 0
         while True:
             if size == len(self._memory):
-                # Its pages cost nothing until they are written.
-                larger = memoryview(
-                    mmap.mmap(-1, 2 * size or _FIRST_BUFFER_BYTES, mmap.MAP_PRIVATE)
-                )
+                # Untouched, it costs nothing, and NumPy asks for huge pages.
+                larger = np.empty(2 * size or _FIRST_BUFFER_BYTES, np.uint8).data
                 larger[:size] = self._memory
                 self._memory = larger
             if not (count := response.readinto(self._memory[size:])):
