@@ -127,7 +127,8 @@ impl Output {
     }
 
     fn write(&mut self, line: String) -> anyhow::Result<()> {
-        let mut read = || {
+        // It takes the line, so that a long one is freed before its row is written.
+        let mut read = |line: String| {
             let trajectory: Trajectory = serde_json::from_str(&line)
                 .context("the gateway sent a trajectory that this rollway cannot read")?;
             self.with_unread_calls += u64::from(trajectory.has_unread_calls());
@@ -135,18 +136,18 @@ impl Output {
         };
         match &mut self.sink {
             Sink::Lines(out) => writeln!(out, "{line}")?,
-            Sink::Parquet(writer) => writer.push(Row::new(read()?, self.view)?)?,
+            Sink::Parquet(writer) => writer.push(Row::new(read(line)?, self.view)?)?,
             Sink::ExampleLines(out) => {
-                for example in sft::examples(&read()?)? {
+                for example in sft::examples(&read(line)?)? {
                     writeln!(out, "{}", serde_json::to_string(&example)?)?;
                 }
             }
             Sink::ExampleParquet(writer) => {
-                sft::examples(&read()?)?.into_iter().try_for_each(|one| writer.push(one))?;
+                sft::examples(&read(line)?)?.into_iter().try_for_each(|one| writer.push(one))?;
             }
-            Sink::Document(path) => write_document(&read()?, path)?,
+            Sink::Document(path) => write_document(&read(line)?, path)?,
             Sink::Trials(folder) => {
-                let trajectory = read()?;
+                let trajectory = read(line)?;
                 let agent = folder.join(trial_name(&trajectory.session, self.count)).join("agent");
                 std::fs::create_dir_all(&agent)?;
                 write_document(&trajectory, &agent.join("trajectory.json"))?;

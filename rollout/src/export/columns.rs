@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow_array::builder::StringBuilder;
 use arrow_array::{
     ArrayRef, ArrowPrimitiveType, BooleanArray, Float64Array, Int64Array, ListArray,
     PrimitiveArray, RecordBatch, StringArray, StructArray, TimestampMicrosecondArray,
@@ -11,6 +12,8 @@ use arrow_schema::{DataType, Field};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
+
+use crate::view::calls::Body;
 
 pub struct Columns<'a, T> {
     items: Vec<&'a T>,
@@ -34,6 +37,14 @@ impl<'a, T> Columns<'a, T> {
     pub fn maybe_text<S: AsRef<str>>(self, name: &str, get: impl Fn(&'a T) -> Option<S>) -> Self {
         let array: StringArray = self.each(get).collect();
         self.with(name, Arc::new(array))
+    }
+
+    /// They can be most of a process's memory, so each is put together alone, into room that fits.
+    pub fn body(self, name: &str, get: impl Fn(&'a T) -> Option<&'a Body>) -> Self {
+        let bytes = self.each(&get).flatten().map(Body::size).sum();
+        let mut array = StringBuilder::with_capacity(self.items.len(), bytes);
+        array.extend(self.each(get).map(|body| body.map(Body::text)));
+        self.with(name, Arc::new(array.finish()))
     }
 
     /// An enum, spelled as in JSON.

@@ -4,7 +4,7 @@ use arrow_array::RecordBatch;
 use arrow_array::types::{Float64Type, Int32Type, UInt8Type};
 
 use super::columns::Columns;
-use crate::view::calls::{Body, Entry};
+use crate::view::calls::Entry;
 use crate::view::samples::Sample;
 use crate::{Error, Trajectory, View};
 
@@ -120,9 +120,9 @@ fn calls(calls: Columns<Entry>) -> Columns<Entry> {
         .maybe_text("query", |call| call.query.as_ref())
         .integer("status", |call| call.status)
         .word("outcome", |call| call.outcome)
-        .maybe_text("request", |call| call.request.as_ref().map(Body::text))
+        .body("request", |call| call.request.as_ref())
         .maybe_text("request_base64", |call| call.request_base64.as_ref())
-        .maybe_text("response", |call| call.response.as_ref().map(Body::text))
+        .body("response", |call| call.response.as_ref())
         .maybe_text("response_base64", |call| call.response_base64.as_ref())
         .text("content_type", |call| &call.content_type)
         .word("mode", |call| call.mode)

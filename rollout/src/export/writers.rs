@@ -72,6 +72,8 @@ impl<W: Write + Send, R> ParquetWriter<W, R> {
     ) -> io::Result<Self> {
         let properties = WriterProperties::builder()
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
+            // It would be one more copy of a long session's requests, and zstd finds what repeats.
+            .set_dictionary_enabled(false)
             .set_data_page_size_limit(PAGE_BYTES);
         let file = ArrowWriter::try_new(out, batch(&[]).schema(), Some(properties.build()))?;
         let batch = Box::new(batch);

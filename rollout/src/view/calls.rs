@@ -72,7 +72,7 @@ impl Entry {
     }
 
     pub fn size(&self) -> usize {
-        let texts = self.request.iter().chain(&self.response).map(|body| body.0.len());
+        let texts = self.request.iter().chain(&self.response).map(Body::size);
         let encoded = self.request_base64.iter().chain(&self.response_base64).map(String::len);
         size_of::<Self>() + texts.chain(encoded).sum::<usize>()
     }
@@ -87,6 +87,10 @@ fn text_or_base64(body: Rope) -> (Option<Body>, Option<String>) {
 }
 
 impl Body {
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn text(&self) -> String {
         String::from_utf8(self.0.to_bytes().into()).expect("a body is made only of UTF-8")
     }

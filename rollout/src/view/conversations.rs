@@ -14,6 +14,8 @@ use serde_json::value::RawValue;
 
 use crate::{Call, Outcome};
 
+const NO_REPLY_PATHS: [&str; 2] = ["/v1/embeddings", "/v1/messages/count_tokens"];
+
 #[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Branch {
     pub messages: Vec<Box<RawValue>>,
@@ -80,8 +82,13 @@ impl<'a> Tree<'a> {
     pub fn of(calls: &'a [Call]) -> Self {
         let (mut tree, mut decoder) = (Self::default(), Decoder::default());
         for call in calls {
-            let Some(api) = Api::of_path(call.path_without_query()) else { continue };
-            if let Some(problem) = tree.add(api, call, &mut decoder) {
+            let path = call.path_without_query();
+            let problem = match Api::of_path(path) {
+                Some(api) => tree.add(api, call, &mut decoder),
+                None if call.method != "POST" || NO_REPLY_PATHS.contains(&path) => None,
+                None => Some(format!("{path} is not Chat, Messages or Responses")),
+            };
+            if let Some(problem) = problem {
                 tree.unread.push(Unread { request_id: call.request_id.clone(), problem });
             }
         }

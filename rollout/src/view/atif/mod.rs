@@ -18,6 +18,9 @@ use super::Trajectory;
 use super::conversations::Tree;
 use super::samples::Forest;
 
+/// ATIF gives each step its whole prompt, and the document is in memory whole.
+const MAX_PROMPT_IDS: u64 = 100_000_000;
+
 #[derive(Serialize)]
 struct Document<'a> {
     schema_version: &'static str,
@@ -50,8 +53,12 @@ pub(super) fn document(
     tree: &Tree,
     forest: &Forest,
 ) -> Result<Box<RawValue>, Box<dyn std::error::Error>> {
+    if forest.nodes.iter().map(|node| node.turn.start).fold(0, u64::saturating_add) > MAX_PROMPT_IDS
+    {
+        return Err(format!("its prompts add up to over {MAX_PROMPT_IDS} token ids").into());
+    }
     let mut paths: Vec<_> = tree.leaves().into_iter().map(|leaf| tree.places(leaf)).collect();
-    let id_of = |path: &[usize]| format!("{}/{}", head.session, path.last().unwrap_or(&0));
+    let id_of = |path: &[usize]| format!("branch-{}", path.last().unwrap_or(&0));
     let delegations = delegations(tree, &paths, id_of);
     let delegated: HashSet<_> = delegations.values().flatten().collect();
     let rank = |(number, path): &(usize, &Vec<usize>)| {

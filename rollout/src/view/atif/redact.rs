@@ -31,14 +31,27 @@ fn prepare(document: &mut Value) {
     items(document, "subagent_trajectories").for_each(prepare);
 }
 
+fn put_back(masked: &mut Value, plain: &Value, names: &[&str]) {
+    for name in names {
+        if let Some(value) = masked.get_mut(name) {
+            *value = plain[name].clone();
+        }
+    }
+}
+
 /// Puts back the format's own words, and makes arguments objects again.
 fn restore(document: &mut Value, plain: &Value) {
-    document["schema_version"] = plain["schema_version"].clone();
+    put_back(document, plain, &["schema_version", "trajectory_id"]);
     for (number, step) in items(document, "steps").enumerate() {
-        for own in ["source", "timestamp"] {
-            if let Some(word) = step.get_mut(own) {
-                *word = plain["steps"][number][own].clone();
-            }
+        let plain = &plain["steps"][number];
+        put_back(step, plain, &["source", "timestamp"]);
+        let results = step.get_mut("observation").into_iter().flat_map(|o| items(o, "results"));
+        for (number, result) in results.enumerate() {
+            put_back(
+                result,
+                &plain["observation"]["results"][number],
+                &["subagent_trajectory_ref"],
+            );
         }
         for call in items(step, "tool_calls") {
             let text = std::mem::replace(&mut call["arguments"], json!({}));

@@ -28,14 +28,19 @@ fn result(id: &str) -> Value {
 fn a_sub_agent_is_embedded_under_the_call_that_started_it_even_if_it_is_longer() {
     let [task, title, errand, more] = ["go", "title?", "look", "more"].map(|t| said("user", t));
     let (delegates, ok) = (calls_tool("1", r#"{"prompt":"look"}"#), said("assistant", "ok"));
-    let main = document(&line([
+    let plain = line([
         chat(&[&title], &ok),
         chat(&[&task], &delegates),
         chat(&[&errand], &ok),
         chat(&[&errand, &ok, &more], &ok),
         chat(&[&errand, &ok, &more, &ok, &more], &ok),
         chat(&[&task, &delegates, &result("1")], &ok),
-    ]));
+    ]);
+    let main = document(&plain);
+    assert_eq!(
+        document(&super::redacted(&plain, |line| line.replace("branch", "X")).unwrap()),
+        main
+    );
     assert_eq!(each(&main, "message"), json!(["go", "", "ok"]));
     let [side, sub] = &main["subagent_trajectories"].as_array().unwrap()[..] else { panic!() };
     assert_eq!([&side["steps"][0]["message"], &sub["steps"][0]["message"]], ["title?", "look"]);

@@ -147,14 +147,16 @@ fn a_call_that_cannot_be_read_in_whole_or_in_part_is_listed() {
     let calls = [
         chat(&[&task], &ok),
         answered("/v1/embeddings", json!({"input": "go"}), json!({})),
+        answered("/v1/completions", json!({"prompt": "go"}), json!({})),
         answered("/v1/messages", json!({"messages": 1}), json!({})),
         answered("/v1/chat/completions", json!({"messages": [task]}), json!("ok")),
         chat(&[&sound], &ok),
         answered("/v1/responses", json!({"previous_response_id": "x"}), json!({"output": []})),
     ];
     let unread = Tree::of(&calls).unread;
-    assert_eq!(unread.len(), 4);
-    for (unread, part) in unread.iter().zip(["request", "reply", "input_audio", "continues"]) {
+    assert_eq!(unread.len(), 5);
+    let parts = ["completions", "request", "reply", "input_audio", "continues"];
+    for (unread, part) in unread.iter().zip(parts) {
         assert!(unread.problem.contains(part), "{}", unread.problem);
     }
 }
