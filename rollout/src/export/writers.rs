@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use arrow_ipc::writer::StreamEncoder;
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
-use parquet::basic::{Compression, ZstdLevel};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::file::properties::WriterProperties;
 
 use super::schema::{self, Row};
@@ -74,6 +74,11 @@ impl<W: Write + Send, R> ParquetWriter<W, R> {
             .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
             // It would be one more copy of a long session's requests, and zstd finds what repeats.
             .set_dictionary_enabled(false)
+            // As what each adds to the one before, which also spares the writer's memory.
+            .set_column_encoding(
+                ["calls", "list", "item", "request"].map(String::from).to_vec().into(),
+                Encoding::DELTA_BYTE_ARRAY,
+            )
             .set_data_page_size_limit(PAGE_BYTES);
         let file = ArrowWriter::try_new(out, batch(&[]).schema(), Some(properties.build()))?;
         let batch = Box::new(batch);
