@@ -272,6 +272,17 @@ def test_offline_egress_reaches_only_a_collector_on_loopback(rollway, shell, rec
     assert [span.attributes["session.id"] for span in receiver.spans()] == ["online", "loopback"]
 
 
+def test_spans_never_go_round_the_egress_proxy(rollway, shell, receiver, engine):
+    # The engine stands in for a proxy: it keeps the headers of whatever it is sent.
+    proxy = f'[egress]\nproxy = "http://127.0.0.1:{engine.server_port}"'
+    (shell.folder / "gw.toml").write_text(f'[sidecar.model]\nkind = "mock"\n{proxy}')
+    run = [rollway, "run", "--config", "gw.toml", "--", "true"]
+    assert "gRPC cannot go through" in shell.run(*run, env=receiver.env("grpc")).stderr
+    shell.run(*run, env=receiver.env())
+    assert [seen["host"] for seen in engine.headers_seen] == ["127.0.0.1:4318"]
+    assert receiver.exports() == []
+
+
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_a_collector_that_never_answers_holds_up_neither_calls_nor_the_exit(
     serve, engine, protocol, capfd

@@ -115,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
     server: Engine
 
     def do_POST(self) -> None:
-        asked = self.rfile.read(int(self.headers["content-length"])).decode()
+        asked = self.rfile.read(int(self.headers["content-length"])).decode(errors="replace")
         self.server.headers_seen.append({k.lower(): v for k, v in self.headers.items()})
         fault = self.server.faults.pop(0) if self.server.faults else None
         self.send_response(fault if isinstance(fault, int) else 200)
