@@ -26,9 +26,6 @@ use super::{Door, Io, Listener, boxed, h2, headers, request_cut};
 const MAX_STREAMS: u32 = 1024;
 /// A connection keeps its read buffer while it lives. This holds the largest head that is allowed.
 const MAX_BUFFER: usize = headers::MAX_BYTES + (8 << 10);
-/// One thread carries this many streaming agents with room to spare, and spreading them thinner
-/// only adds wake-ups, which cost as much as the work.
-const THREAD_FILL: usize = 256;
 /// They load sessions, and a burst of new ones must not start a thread each.
 const MAX_BLOCKING_THREADS: usize = 8;
 
@@ -110,7 +107,8 @@ impl Server {
                     serve_connection(StallGuard::new(io), site, draining).await;
                     Some(())
                 };
-                let thread = place(&threads);
+                let thread = threads.iter().min_by_key(|thread| thread.connections.len());
+                let thread = thread.expect("a server has a thread");
                 let connection =
                     async { _ = select(pin!(cancelled(ended)), Box::pin(connection)).await };
                 tasks.spawn_on(thread.connections.track_future(connection), &thread.runtime);
@@ -137,12 +135,6 @@ impl Server {
         self.tasks.close();
         self.tasks.wait().await;
     }
-}
-
-/// The first thread with room, or else the one with the fewest connections.
-fn place(threads: &[Thread]) -> &Thread {
-    let crowd = |thread: &&Thread| (thread.connections.len() + 1).saturating_sub(THREAD_FILL);
-    threads.iter().min_by_key(crowd).expect("a server has a thread")
 }
 
 /// How a connection ended concerns only its calls, which each know.
