@@ -16,16 +16,21 @@ from harness.gateway import Gateway
 from harness.shell import Arg, Shell
 from harness.tito import HERMES_TEMPLATE, mock_config
 from harness.tls import Authority
-from harness.tools import CHECKOUT, ROLLWAY, SMOLLM2
+from harness.tools import ROLLWAY, SMOLLM2
 from rig import inputs
 from rig.inputs import Input
 from rig.place import fresh_shell
 from rig.usage import cpu_seconds, print_table
 
 TAIL_S = 0.2
+# It changes nothing in a request that is already in the API that it speaks.
 OWN_SIDECAR = json.dumps(
-    [sys.executable, str(CHECKOUT / "examples/sidecar/sidecar.py"), "{port}", "{next}", "."]
+    [
+        str(ROLLWAY),
+        *["sidecar", "translate", "--speaks", "{own}", "--port", "{port}", "--next", "{next}"],
+    ]
 )
+API_OF = {"completions": "chat", "messages": "messages", "responses": "responses"}
 # What each way puts in the config, before the upstream's table or at the end of it.
 WAYS = {
     "Direct HTTP": "",
@@ -35,7 +40,7 @@ WAYS = {
     "TLS on both sides": "",
     "`--model`": 'set = { model = "other" }',
     "A process sidecar": f'[sidecar.mine]\ncommand = {OWN_SIDECAR}\nnext = "engine"',
-    "translate": '[sidecar.it]\nkind = "translate"\nspeaks = "{speaks}"\nnext = "engine"',
+    "translate": '[sidecar.it]\nkind = "translate"\nspeaks = "{other}"\nnext = "engine"',
     "tito": f'[sidecar.it]\nkind = "tito"\ntokenizer = "{SMOLLM2}"\n'
     f'template = "{HERMES_TEMPLATE}"\nengine = "vllm"\nnext = "engine"',
     "replay": "",
@@ -74,7 +79,9 @@ class Bench:
         engine, engine_key = self.serve(self.engine, *tls)
         config = f'[egress]\nca_file = "{self.authority.ca}"\n[upstream.engine]\n'
         config += f'url = "{engine.url}"\nkey_env = "ENGINE_KEY"\n'
-        config += WAYS[way].replace("{speaks}", "messages" if "chat" in self.sent.path else "chat")
+        own = API_OF[urlsplit(self.sent.path).path.rsplit("/")[-1]]
+        other = "messages" if own == "chat" else "chat"
+        config += WAYS[way].replace("{own}", own).replace("{other}", other)
         if way == "replay":
             config = f'[sidecar.it]\nkind = "replay"\nfrom = "{self.record(engine, engine_key)}"'
         socket: list[Arg] = ["--listen", f"unix:{engine.data}/s"] if "unix" in way else []

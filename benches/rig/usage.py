@@ -15,7 +15,7 @@ def resident_mib(pid: int, field: str = "VmRSS") -> float:
     return int(status.split(f"{field}:")[1].split()[0]) / 1024
 
 
-def print_table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print("\n| " + " | ".join(head) + " |\n|---|" + "--:|" * (len(head) - 1))
+def print_table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    print("\n| " + " | ".join(map(str, head)) + " |\n|---|" + "--:|" * (len(head) - 1))
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -29,7 +29,8 @@ class Gateway:
         self.data = data
         # What a command needs in its environment to use `--connect control_url`.
         self.admin_env = {"ROLLWAY_ADMIN_TOKEN": token}
-        ports = ["--listen", "127.0.0.1:0", "--control", "127.0.0.1:0"]
+        ports = [] if "--listen" in args else ["--listen", "127.0.0.1:0"]
+        ports += ["--control", "127.0.0.1:0"]
         self.process = shell.start(
             *under, ROLLWAY, "serve", "--data", data, *ports, *args, env={**self.admin_env, **env}
         )
