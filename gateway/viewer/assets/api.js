@@ -38,17 +38,23 @@ export function ofSession(id, part, query, signal) {
 /** A group's rollouts, best first. */
 export async function peers({ group, queue }, signal) {
   if (group === null) return [];
-  return (await get("viewer/sessions", { group, queue, sort: "reward", limit: 256 }, signal)).sessions;
+  return (await get("viewer/sessions", { group, queue, sort: "reward", limit: 256 }, signal))
+    .sessions;
 }
 
 /** Null when a data folder is served with no gateway. */
 export function status(signal) {
-  return get("status", {}, signal).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
+  return get("status", {}, signal).catch((error) =>
+    error.status === 404 ? null : Promise.reject(error),
+  );
 }
 
 export function explain(error) {
-  if (error.status === 401) return "This browser's pass has ended. Reload the page to get in again.";
-  return error instanceof Refusal ? error.message : `No usable answer from rollway: ${error.message}`;
+  if (error.status === 401)
+    return "This browser's pass has ended. Reload the page to get in again.";
+  return error instanceof Refusal
+    ? error.message
+    : `No usable answer from rollway: ${error.message}`;
 }
 
 /** Runs `work`, and shows its failure above the page until something succeeds. */
@@ -66,7 +72,7 @@ export async function reporting(work) {
 
 /** Repeats `work` while the page is in sight. Slow work is repeated less often. */
 export async function keepFresh(signal, work) {
-  for (let took = 0; ; ) {
+  for (let took = 0; ;) {
     await new Promise((wake) => setTimeout(wake, Math.max(2000, 20 * took)));
     if (signal.aborted) return;
     const began = performance.now();

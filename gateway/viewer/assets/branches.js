@@ -1,29 +1,47 @@
 // A rollout's branches as a tree, each under the one that it left, with the reason.
 
 import { h } from "./dom.js";
-import { sharedStart } from "./messages.js";
+import { wording } from "./messages.js";
 
 const MAX_INDENT = 5;
 
+/** Lays the conversations in a tree of messages, and says how far each follows an earlier one. */
+function overlaps(conversations) {
+  const root = { next: new Map(), first: null };
+  return conversations.map(({ messages }, nth) => {
+    let [node, overlap] = [root, { parent: null, shared: 0 }];
+    for (const message of messages) {
+      const key = `${message.role} ${wording(message)}`;
+      if (node.next.has(key))
+        overlap = { parent: node.next.get(key).first, shared: overlap.shared + 1 };
+      else node.next.set(key, { next: new Map(), first: nth });
+      node = node.next.get(key);
+    }
+    return overlap;
+  });
+}
+
 /** For each conversation: the earlier one that it shares most with, how much, and why it left. */
 export function forksOf(conversations) {
-  return conversations.map(({ messages, tools }, nth) => {
-    const shares = conversations.slice(0, nth).map((earlier) => sharedStart(messages, earlier.messages));
-    const shared = Math.max(0, ...shares);
-    if (shared === 0) return { parent: null, shared, reason: nth > 0 ? "new conversation" : null };
-    const parent = shares.indexOf(shared);
+  return overlaps(conversations).map(({ parent, shared }, nth) => {
+    if (parent === null) return { parent, shared, reason: nth > 0 ? "new conversation" : null };
+    const { messages, tools } = conversations[nth];
     const [own, theirs] = [messages[shared], conversations[parent].messages[shared]];
     let reason = `history differs at message ${shared}`;
-    if (own?.role === "assistant" && theirs?.role === "assistant") reason = `another reply at message ${shared}`;
+    if (own?.role === "assistant" && theirs?.role === "assistant")
+      reason = `another reply at message ${shared}`;
     if (!own || !theirs) reason = `the same up to message ${shared - 1}`;
-    if (JSON.stringify(tools) !== JSON.stringify(conversations[parent].tools)) reason += ", other tools";
+    if (JSON.stringify(tools) !== JSON.stringify(conversations[parent].tools))
+      reason += ", other tools";
     return { parent, shared, reason };
   });
 }
 
 /** The longest is most likely the agent's own, and not a title or a probe. */
 export function mainOf(conversations) {
-  const sizes = conversations.map(({ messages, tools }) => messages.length + (tools?.length ? 0.5 : 0));
+  const sizes = conversations.map(
+    ({ messages, tools }) => messages.length + (tools?.length ? 0.5 : 0),
+  );
   return sizes.lastIndexOf(Math.max(...sizes));
 }
 
@@ -34,8 +52,15 @@ export function tree(title, nodes, chosen) {
     if (placed.has(nth)) return;
     placed.add(nth);
     const { name, size, reason, href } = nodes[nth];
-    rows.push(h(depth ? "a.forked" : "a", { href, "aria-current": nth === chosen, "--depth": Math.min(depth, MAX_INDENT) },
-      h("b", name), h("small", size), reason && h("span.reason", reason)));
+    rows.push(
+      h(
+        depth ? "a.forked" : "a",
+        { href, "aria-current": nth === chosen, "--depth": Math.min(depth, MAX_INDENT) },
+        h("b", name),
+        h("small", size),
+        reason && h("span.reason", reason),
+      ),
+    );
     nodes.forEach((node, child) => node.parent === nth && place(child, depth + 1));
   };
   nodes.forEach((node, nth) => node.parent === null && place(nth, 0));

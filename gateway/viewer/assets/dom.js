@@ -4,7 +4,9 @@
 const UNSEEN =
   /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}\ud800-\udfff]/gu;
 const FIRST_CHARS = 1500;
-const FIRST_LINES = 16;
+const FIRST_LINES = 12;
+const LAST_CHARS = 300;
+const LAST_LINES = 4;
 const MORE_CHARS = 100_000;
 
 export function visible(text) {
@@ -49,23 +51,26 @@ export function svg(selector, ...children) {
   return build(document.createElementNS("http://www.w3.org/2000/svg", tag), classes, children);
 }
 
-/** A block of text of any length, of which only the start is laid out until more is asked for. */
+/** A block of text of any length, of which only the two ends are laid out until more is asked for. */
 export function longText(text, selector = "div.text", first = null) {
   const block = h(selector);
-  const showFrom = (start, end) => {
-    // A little more is not worth a click, and a character is not cut in two.
-    if (text.length - end < 200) end = text.length;
-    if (text.codePointAt(end - 1) > 0xffff) end += 1;
-    block.append(h("span", text.slice(start, end)));
-    if (end >= text.length) return;
-    const onclick = (event) => {
-      event.target.remove();
-      showFrom(end, end + MORE_CHARS);
-    };
-    block.append(h("button.more", { onclick }, `${(text.length - end).toLocaleString("en")} more characters`));
+  const between = (at) => (text.codePointAt(at - 1) > 0xffff ? at + 1 : at);
+  const last = between(
+    text.length - text.slice(-LAST_CHARS).split("\n").slice(-LAST_LINES).join("\n").length,
+  );
+  const from = (start, wanted) => {
+    // A little more is not worth a click.
+    const end = last - wanted < LAST_CHARS ? last : between(wanted);
+    const onclick = ({ target }) => target.replaceWith(...from(end, end + MORE_CHARS));
+    const more = h(
+      "button.more",
+      { onclick },
+      `${(last - end).toLocaleString("en")} more characters`,
+    );
+    return [h("span", text.slice(start, end)), ...(end < last ? [more] : [])];
   };
-  showFrom(0, first ?? text.slice(0, FIRST_CHARS).split("\n", FIRST_LINES).join("\n").length);
-  return block;
+  const head = first ?? text.slice(0, FIRST_CHARS).split("\n", FIRST_LINES).join("\n").length;
+  return fill(block, from(0, head), text.slice(last));
 }
 
 /** A fold whose content is made when it first opens. */
@@ -87,7 +92,10 @@ export function lazyList(items, render, { batch = 20, height = 60 } = {}) {
     if (!holder.classList.contains("unmade")) return;
     const start = batches.indexOf(holder) * batch;
     watcher.unobserve(holder);
-    fill(holder, items.slice(start, start + batch).map((item, nth) => render(item, start + nth)));
+    fill(
+      holder,
+      items.slice(start, start + batch).map((item, nth) => render(item, start + nth)),
+    );
     holder.classList.remove("unmade");
   };
   const watcher = new IntersectionObserver(
@@ -120,7 +128,10 @@ export function lazyList(items, render, { batch = 20, height = 60 } = {}) {
 /** Names and their values. Those without a value are left out. */
 export function facts(pairs) {
   const given = Object.entries(pairs).filter(([, value]) => isGiven(value));
-  return h("dl.facts", given.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 export function select(attributes, options, chosen) {

@@ -5,7 +5,12 @@ import { h } from "./dom.js";
 const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const clock = new Intl.DateTimeFormat("en", {
-  month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  second: "2-digit",
+  hourCycle: "h23",
 });
 
 export const count = (number) => whole.format(number);
@@ -22,10 +27,12 @@ export function bytes(size) {
 
 export function duration(ms) {
   if (ms === null) return "–";
-  if (ms < 1000) return `${ms.toFixed(ms < 10 ? 1 : 0)} ms`;
+  if (ms < 1000) return `${Number(ms.toFixed(ms < 10 ? 1 : 0))} ms`;
   if (ms < 60_000) return `${(ms / 1000).toFixed(1)} s`;
   const [seconds, minutes] = [Math.floor(ms / 1000), Math.floor(ms / 60_000)];
-  return minutes < 60 ? `${minutes}m ${seconds % 60}s` : `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
+  return minutes < 60
+    ? `${minutes}m ${seconds % 60}s`
+    : `${Math.floor(minutes / 60)}h ${minutes % 60}m`;
 }
 
 export function lasted(session) {
@@ -33,7 +40,12 @@ export function lasted(session) {
   return duration(Math.max(0, end - Date.parse(session.started_at)));
 }
 
-export const oneLine = (text) => text.slice(0, 400).replace(/[ \t\n]+/g, " ").trim();
+export const oneLine = (text) =>
+  text
+    .slice(0, 400)
+    .replace(/[ \t\n]+/g, " ")
+    .replace(/([-=_*#])\1{8,}/g, "$1$1$1")
+    .trim();
 export const plain = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
 /** JSON with indents, and any other text as it is. */
@@ -45,12 +57,26 @@ export function indented(text) {
   }
 }
 
-const TONES = new Map(Object.entries({
-  open: "active", starting: "active",
-  finished: "good", ok: "good", running: "good", up: "good",
-  aborted: "warn", expired: "warn", cancelled: "warn", restarting: "warn", paused: "warn",
-  error: "bad", cut: "bad", crash_loop: "bad", ejected: "bad", stopped: "bad",
-}));
+const TONES = new Map(
+  Object.entries({
+    open: "active",
+    starting: "active",
+    finished: "good",
+    ok: "good",
+    running: "good",
+    up: "good",
+    aborted: "warn",
+    expired: "warn",
+    cancelled: "warn",
+    restarting: "warn",
+    paused: "warn",
+    error: "bad",
+    cut: "bad",
+    crash_loop: "bad",
+    ejected: "bad",
+    stopped: "bad",
+  }),
+);
 
 export const state = (name) => h("span.state", { "data-tone": TONES.get(name) }, name);
 export const isStaged = (mode) => mode === "mock" || mode === "replay";

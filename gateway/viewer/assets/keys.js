@@ -1,9 +1,12 @@
 // The keyboard. A key works the element whose `data-key` it is, and j and k walk the `data-stop`s.
 
 function step(by) {
-  const stops = [...document.querySelectorAll("main [data-stop]")].filter((stop) => stop.checkVisibility());
+  const stops = [...document.querySelectorAll("main [data-stop]")].filter((stop) =>
+    stop.checkVisibility(),
+  );
   const at = stops.indexOf(document.activeElement);
-  const next = at < 0 ? stops.find((stop) => stop.getBoundingClientRect().top > 40) : stops[at + by];
+  const next =
+    at < 0 ? stops.find((stop) => stop.getBoundingClientRect().top > 40) : stops[at + by];
   next?.focus({ preventScroll: true });
   next?.scrollIntoView({ block: "nearest" });
 }

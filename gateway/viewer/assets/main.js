@@ -11,9 +11,14 @@ import { sessionsPage } from "./sessions.js";
 import { signIn } from "./signin.js";
 import { statusPage } from "./status.js";
 
-const PAGES = new Map(Object.entries({
-  sessions: sessionsPage, rollout: rolloutPage, compare: comparePage, status: statusPage,
-}));
+const PAGES = new Map(
+  Object.entries({
+    sessions: sessionsPage,
+    rollout: rolloutPage,
+    compare: comparePage,
+    status: statusPage,
+  }),
+);
 const THEME = "rollway-theme";
 
 const main = document.querySelector("main");
@@ -22,7 +27,10 @@ let leaving = new AbortController();
 async function show() {
   leaving.abort();
   const { signal } = (leaving = new AbortController());
-  const { page, params: { ticket, ...params } } = current();
+  const {
+    page,
+    params: { ticket, ...params },
+  } = current();
   main.ariaBusy = "true";
   const content = await make(page, params, ticket, signal);
   if (signal.aborted) return;
@@ -41,13 +49,16 @@ async function make(page, params, ticket, signal) {
   const spent = ticket && "This link was used before, or is over five minutes old.";
   try {
     // With a spent ticket, an earlier pass may still do.
-    if (ticket) await api.enter(ticket).catch((error) => error.status === 401 || Promise.reject(error));
+    if (ticket)
+      await api.enter(ticket).catch((error) => error.status === 401 || Promise.reject(error));
     if (!api.hasPass()) return signIn(spent, show);
     if (!PAGES.has(page)) return h("p.empty", "There is no such page.");
     const [content] = await Promise.all([PAGES.get(page)(params, signal), showModes(signal)]);
     return content;
   } catch (error) {
-    return error.status === 401 ? signIn(spent, show) : h("p.empty", { role: "alert" }, api.explain(error));
+    return error.status === 401
+      ? signIn(spent, show)
+      : h("p.empty", { role: "alert" }, api.explain(error));
   }
 }
 
@@ -64,7 +75,9 @@ async function showModes(signal) {
 
 function switchTheme() {
   const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem(THEME, (dataset.theme = isDark ? "light" : "dark"));
 }
 

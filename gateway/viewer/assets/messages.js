@@ -12,7 +12,8 @@ function partText(part) {
   return `[${part.type}, not loaded: ${source.length > 200 ? `${source.slice(0, 200)}…` : source}]`;
 }
 
-const textOf = ({ content }) => (Array.isArray(content) ? content.map(partText).join("\n\n") : (content ?? ""));
+const textOf = ({ content }) =>
+  Array.isArray(content) ? content.map(partText).join("\n\n") : (content ?? "");
 const thinkingOf = (message) => message.reasoning_content ?? message.reasoning ?? "";
 const callsOf = (message) => (message.tool_calls ?? []).map((call) => call.function);
 
@@ -22,18 +23,12 @@ export function wording(message) {
   return [thinkingOf(message), textOf(message), ...calls].filter(Boolean).join("\n");
 }
 
-export const isSame = (one, other) => one?.role === other?.role && wording(one) === wording(other);
-
-/** How many messages two conversations share at their start. */
-export function sharedStart(one, other) {
-  const differing = one.findIndex((message, at) => !isSame(message, other[at]));
-  return differing < 0 ? one.length : differing;
-}
-
 /** A model can write anything as arguments, so what is no JSON object is shown as written. */
 function argumentsOf(call) {
   try {
-    return Object.entries(JSON.parse(call.arguments.trimStart().startsWith("{") ? call.arguments : ""));
+    return Object.entries(
+      JSON.parse(call.arguments.trimStart().startsWith("{") ? call.arguments : ""),
+    );
   } catch {
     return [["not a JSON object", call.arguments]];
   }
@@ -42,14 +37,21 @@ function argumentsOf(call) {
 function toolCall(call, open) {
   const named = argumentsOf(call);
   const preview = oneLine(named.map(([, value]) => plain(value)).join(" · "));
-  const content = () => named.map(([name, value]) => [h("div.label", name), longText(plain(value), "pre", UNFOLDED_CHARS)]);
+  const content = () =>
+    named.map(([name, value]) => [
+      h("div.label", name),
+      longText(plain(value), "pre", UNFOLDED_CHARS),
+    ]);
   return fold([h("b.tool", oneLine(call.name)), h("span.preview", preview)], content, open);
 }
 
 function foldedText(label, text, open) {
   const lines = text.trimEnd().split("\n").length;
-  const summary = [label && h("b", label), h("span.preview", oneLine(text) || "(empty)"),
-    lines > 1 && h("small", counted(lines, "line"))];
+  const summary = [
+    label && h("b", label),
+    h("span.preview", oneLine(text) || "(empty)"),
+    lines > 1 && h("small", counted(lines, "line")),
+  ];
   return fold(summary, () => longText(text, "pre", UNFOLDED_CHARS), open);
 }
 
@@ -58,11 +60,23 @@ export function messageRow(message, index, { open = false, href = null } = {}) {
   const [text, thinking, calls] = [textOf(message), thinkingOf(message), callsOf(message)];
   const isFolded = message.role === "tool" || message.role === "system";
   const isEmpty = !isFolded && !text && !thinking && !calls.length;
-  return h("article.message", { "data-role": message.role },
-    h("a.gutter", { href, "data-stop": href && !isFolded && "" }, h("span", message.role), h("small", index)),
-    h("div.said",
+  return h(
+    "article.message",
+    { "data-role": message.role },
+    h(
+      "a.gutter",
+      { href, "data-stop": href && !isFolded && "" },
+      h("span", message.role),
+      h("small", index),
+    ),
+    h(
+      "div.said",
       thinking !== "" && foldedText("thinking", thinking, open),
-      isFolded ? foldedText(null, text, open) : text.trim() !== "" && longText(text.trim(), "div.text", open ? UNFOLDED_CHARS : null),
+      isFolded
+        ? foldedText(null, text, open)
+        : text.trim() !== "" && longText(text.trim(), "div.text", open ? UNFOLDED_CHARS : null),
       calls.map((call) => toolCall(call, open)),
-      isEmpty && h("span.muted", "(empty)")));
+      isEmpty && h("span.muted", "(empty)"),
+    ),
+  );
 }

@@ -4,7 +4,18 @@ import * as api from "./api.js";
 import { callsTab } from "./calls.js";
 import { conversationTab } from "./conversation.js";
 import { facts, fill, fold, h, longText } from "./dom.js";
-import { compact, count, counted, decimal, isStaged, lasted, mode, moment, oneLine, state } from "./format.js";
+import {
+  compact,
+  count,
+  counted,
+  decimal,
+  isStaged,
+  lasted,
+  mode,
+  moment,
+  oneLine,
+  state,
+} from "./format.js";
 import { link } from "./route.js";
 import { timeline } from "./timeline.js";
 import { tokensTab } from "./tokens.js";
@@ -31,7 +42,10 @@ export async function rolloutPage(params, signal) {
   const [head, chart, news] = [h("section.head"), h("section"), h("span")];
   const draw = (session, calls) => {
     fill(head, title(session, calls), outcome(session, calls));
-    fill(chart, timeline(calls, (call) => link("rollout", { id, tab: "calls", call })));
+    fill(
+      chart,
+      timeline(calls, (call) => link("rollout", { id, tab: "calls", call })),
+    );
   };
   draw(session, calls);
   let isOpen = session.state === "open";
@@ -43,19 +57,45 @@ export async function rolloutPage(params, signal) {
     // What is being read stays still until the reader asks.
     const onclick = () => dispatchEvent(new Event("hashchange"));
     const added = now.length - calls.length;
-    fill(news, added > 0 && h("button.primary", { onclick, "data-key": "r" }, `Show ${counted(added, "new call")}`));
+    fill(
+      news,
+      added > 0 &&
+        h("button.primary", { onclick, "data-key": "r" }, `Show ${counted(added, "new call")}`),
+    );
   });
 
   const tabLink = (name, nth) =>
-    h("a", { href: link("rollout", { id, tab: nth ? name : null }), "aria-current": name === tab && "page", "data-key": nth + 1 }, name);
-  return [head, settings(session), chart, h("nav.tabs", TABS.map(tabLink), news, group(session, peers, params.tab)), content];
+    h(
+      "a",
+      {
+        href: link("rollout", { id, tab: nth ? name : null }),
+        "aria-current": name === tab && "page",
+        "data-key": nth + 1,
+      },
+      name,
+    );
+  return [
+    head,
+    settings(session),
+    chart,
+    h("nav.tabs", TABS.map(tabLink), news, group(session, peers, params.tab)),
+    content,
+  ];
 }
 
 export function title(session, calls) {
   const modes = Map.groupBy(calls, (call) => call.mode);
-  const staged = [...modes].filter(([name]) => isStaged(name)).map(([name, { length }]) =>
-    mode(name, length < calls.length ? ` · ${length} of ${calls.length} calls` : ""));
-  return h("div.row", h("h1", h("a.quiet", { href: link("rollout", { id: session.id }) }, session.id)), state(session.state), staged);
+  const staged = [...modes]
+    .filter(([name]) => isStaged(name))
+    .map(([name, { length }]) =>
+      mode(name, length < calls.length ? ` · ${length} of ${calls.length} calls` : ""),
+    );
+  return h(
+    "div.row",
+    h("h1", h("a.quiet", { href: link("rollout", { id: session.id }) }, session.id)),
+    state(session.state),
+    staged,
+  );
 }
 
 export function outcome(session, calls) {
@@ -79,8 +119,13 @@ export function outcome(session, calls) {
 function settings({ meta, set, max_calls, max_tokens }) {
   const isSet = ([, value]) => value !== null && JSON.stringify(value) !== "{}";
   const entry = ([name, value]) =>
-    fold([h("b", name), h("span.preview", oneLine(JSON.stringify(value)))], () => longText(JSON.stringify(value, null, 2), "pre"));
-  return h("section.settings", Object.entries({ meta, set, max_calls, max_tokens }).filter(isSet).map(entry));
+    fold([h("b", name), h("span.preview", oneLine(JSON.stringify(value)))], () =>
+      longText(JSON.stringify(value, null, 2), "pre"),
+    );
+  return h(
+    "section.settings",
+    Object.entries({ meta, set, max_calls, max_tokens }).filter(isSet).map(entry),
+  );
 }
 
 /** The group's rollouts by reward, and the way to the one that differs most from this. */
@@ -90,10 +135,25 @@ function group(session, peers, tab) {
   if (!others.length) return null;
   const distance = (peer) => (peer.reward === null ? -1 : Math.abs(peer.reward - session.reward));
   const farthest = others.reduce((best, peer) => (distance(peer) > distance(best) ? peer : best));
-  const chip = ({ id, reward }, nth) => h("a.chip", {
-    href: link("rollout", { id, tab }), title: id, "aria-current": nth === at,
-    "data-key": (nth === at - 1 && "[") || (nth === at + 1 && "]"),
-  }, decimal(reward));
-  return h("span.peers", h("span.muted", "Group's rewards"), peers.map(chip).slice(Math.max(0, at - 8), Math.max(16, at + 8)),
-    h("a.button", { href: link("compare", { a: session.id, b: farthest.id }), "data-key": "c" }, "Compare"));
+  const chip = ({ id, reward }, nth) =>
+    h(
+      "a.chip",
+      {
+        href: link("rollout", { id, tab }),
+        title: id,
+        "aria-current": nth === at,
+        "data-key": (nth === at - 1 && "[") || (nth === at + 1 && "]"),
+      },
+      decimal(reward),
+    );
+  return h(
+    "span.peers",
+    h("span.muted", "Group's rewards"),
+    peers.map(chip).slice(Math.max(0, at - 8), Math.max(16, at + 8)),
+    h(
+      "a.button",
+      { href: link("compare", { a: session.id, b: farthest.id }), "data-key": "c" },
+      "Compare",
+    ),
+  );
 }

@@ -79,6 +79,16 @@ provide_cluster() { provide cluster tests/real/tools/cluster.txt from_conda; }
 provide_linters() { provide linters tests/real/tools/linters.txt from_conda; }
 provide_trainers() { provide trainers tests/real/tools/trainers.txt files_from_pypi; }
 
+# Chromium needs many libraries, so it is installed and not unpacked.
+provide_browser() {
+    if [[ -z ${ROLLWAY_CHROMIUM:-} && $EUID == 0 ]] && ! command -v chromium >/dev/null; then
+        need apt-get "install Chromium, and name it with ROLLWAY_CHROMIUM"
+        apt-get -qq update
+        DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends chromium fonts-dejavu-core >&2
+    fi
+    need "${ROLLWAY_CHROMIUM:-chromium}" "install it (apt-get install chromium), or set ROLLWAY_CHROMIUM"
+}
+
 # offline COMMAND...: becomes COMMAND, with loopback as its only network. Nothing it starts outlives it.
 offline() {
     # unshare mounts /proc, since under bwrap's own no sandbox of a test could mount another.
