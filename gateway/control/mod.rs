@@ -20,7 +20,7 @@ use tower::ServiceExt;
 
 pub use self::pause::Pauses;
 pub use self::routes::routes;
-pub use self::trace::{JSON_LINES, NEXT_CURSOR};
+pub use self::trace::{JSON_LINES, NEXT_CURSOR, in_background};
 use crate::export::Export;
 use crate::net::{Door, boxed, reply_cut};
 use crate::secret::{self, Secret};

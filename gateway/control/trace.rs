@@ -134,7 +134,7 @@ fn gather(
     Ok((given, page.next.clone()))
 }
 
-async fn in_background<T: Send + 'static>(
+pub async fn in_background<T: Send + 'static>(
     control: &Control,
     work: impl FnOnce(&Store) -> Result<T, rollout::Error> + Send + 'static,
 ) -> Result<T, Error> {

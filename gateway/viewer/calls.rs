@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::control::extract::{Name, Query};
-use crate::control::{Answer, State, not_found};
+use crate::control::{Answer, Control, State, in_background, not_found};
 
 #[derive(Serialize, JsonSchema)]
 pub struct CallSummaries {
@@ -59,11 +59,17 @@ impl From<Call> for CallSummary {
 }
 
 pub async fn summaries(control: State, Name(id): Name) -> Answer<Json<CallSummaries>> {
-    let calls = control.sessions.blocking(move |sessions| {
-        let calls = sessions.store.calls(&sessions.store.get(&id)?)?;
-        Ok(calls.into_iter().map(CallSummary::from).collect())
-    });
+    let calls = read(&control, id, |calls| calls.into_iter().map(CallSummary::from).collect());
     Ok(Json(CallSummaries { calls: calls.await? }))
+}
+
+async fn read<T: Send + 'static>(
+    control: &Control,
+    id: String,
+    take: impl FnOnce(Vec<Call>) -> T + Send + 'static,
+) -> Answer<T> {
+    let session = control.sessions.blocking(move |sessions| sessions.store.get(&id)).await?;
+    Ok(in_background(control, move |store| store.calls(&session).map(take)).await?)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -100,12 +106,11 @@ pub async fn bodies(
     Name(id): Name,
     Query(which): Query<WhichCall>,
 ) -> Answer<Json<Bodies>> {
-    let bodies = control.sessions.blocking(move |sessions| {
-        let calls = sessions.store.calls(&sessions.store.get(&id)?)?;
-        Ok(calls.iter().find(|call| call.request_id == which.request_id).map(|call| Bodies {
+    let bodies = read(&control, id, move |calls| {
+        calls.iter().find(|call| call.request_id == which.request_id).map(|call| Bodies {
             request: RawBody::of(&call.request.to_bytes()),
             response: RawBody::of(&call.reply.body),
-        }))
+        })
     });
     bodies.await?.map(Json).ok_or_else(|| not_found("the session has no call with this id"))
 }

@@ -10,8 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Shared;
 use super::summary::{Summary, Totals};
 use crate::control::extract::{Query, page_size};
-use crate::control::{Answer, State, bad_request};
-use crate::sessions::Sessions;
+use crate::control::{Answer, State, bad_request, in_background};
 
 const MAX_TEXT_BYTES: usize = 1000;
 /// A search of messages reads logs for this long, and then says where to go on.
@@ -100,23 +99,28 @@ pub async fn search(
         return Err(bad_request(format!("search for at most {MAX_TEXT_BYTES} bytes of text")));
     }
     let turn = viewer.search_turn.clone().lock_owned().await;
-    let found = control.sessions.blocking(move |sessions| {
+    let found = in_background(&control, move |store| {
         let _turn = turn;
-        asked.run(sessions, limit)
+        asked.run(store, limit)
     });
-    Ok(Json(found.await?))
+    let found = found.await?;
+    let fresh = control.sessions.blocking(move |sessions| {
+        let page = found.sessions.into_iter().map(|session| sessions.freshen(session));
+        Ok(Found { sessions: page.collect(), ..found })
+    });
+    Ok(Json(fresh.await?))
 }
 
 impl Search {
-    fn run(&self, sessions: &Sessions, limit: usize) -> Result<Found, rollout::Error> {
-        let (numbers, summary) = self.ranked(&sessions.store)?;
+    fn run(&self, store: &Store, limit: usize) -> Result<Found, rollout::Error> {
+        let (numbers, summary) = self.ranked(store)?;
         let rest = numbers.get(self.offset as usize..).unwrap_or_default();
-        let (page, taken) = match &self.said {
-            Some(text) => that_say(&sessions.store, rest, text, limit)?,
-            None => (sessions.store.numbered(rest.iter().copied().take(limit))?, limit),
+        let (sessions, taken) = match &self.said {
+            Some(text) => that_say(store, rest, text, limit)?,
+            None => (store.numbered(rest.iter().copied().take(limit))?, limit),
         };
         Ok(Found {
-            sessions: page.into_iter().map(|session| sessions.freshen(session)).collect(),
+            sessions,
             next: (taken < rest.len()).then(|| self.offset as usize + taken),
             summary,
         })
