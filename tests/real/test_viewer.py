@@ -39,6 +39,10 @@ def page(browser):
     assert not faults
 
 
+def colours(tokens):
+    return set(tokens.evaluate_all("all => all.map(t => getComputedStyle(t).backgroundColor)"))
+
+
 def user(text):
     return {"role": "user", "content": text}
 
@@ -106,28 +110,9 @@ def test_from_the_list_to_claude_codes_tokens_with_no_gateway(rollway, shell, tm
         f"logprob {sample['logprobs'][at]:.4g}"[:-1]
     )
 
-    def colours():
-        return set(trained.evaluate_all("all => all.map(t => getComputedStyle(t).backgroundColor)"))
-
-    assert len(colours()) > 10
+    assert len(colours(trained)) > 10
     page.get_by_role("button", name="mask").click()
-    [by_mask] = colours()
-    page.get_by_role("button", name="weight version").click()
-    assert by_mask not in colours()
-    expect(page.locator(".pinned .legend")).to_have_text("default")
-
-    # The mock's weights never change, so an update in the middle of a turn is written in.
-    def with_update(route):
-        trajectory = route.fetch().json()
-        spans = trajectory["samples"][0]["weight_versions"]
-        spans.insert(1, {**spans[0], "start": at + 3, "version": "next"})
-        spans[0]["end"] = at + 3
-        route.fulfill(json=trajectory)
-
-    page.route("**/trace/*", with_update)
-    page.reload()
-    expect(page.locator(".pinned .swatch")).to_have_text(["default", "next"])
-    assert len(colours()) == 2
+    assert len(colours(trained)) == 1
 
     [vocabulary] = shell.home.rglob("vocabulary-*.json")
     vocabulary.unlink()
@@ -138,9 +123,12 @@ def test_from_the_list_to_claude_codes_tokens_with_no_gateway(rollway, shell, tm
     expect(page.locator("main")).to_contain_text("No gateway is running")
 
 
-def test_each_fork_is_under_its_parent_with_its_reason(serve, shell, page):
+def test_forks_weight_versions_and_new_calls_show_on_an_open_rollout(serve, shell, page):
     gateway = serve(config=mock_config("sglang", []))
-    key, messages = rollout(gateway, "forked", ["one", "two", "three"])
+    gateway.ask("POST", "/resume", json={"weight_version": "old"})
+    key, messages = rollout(gateway, "forked", ["one", "two"])
+    gateway.ask("POST", "/resume", json={"weight_version": "new"})
+    chat(gateway.url, key, messages=[*messages, user("three")])
     chat(gateway.url, key, messages=[*messages[:2], user("other")])
     page.goto(link_to(shell, gateway, "forked"))
     page.locator(".tree .forked").click()
@@ -150,6 +138,9 @@ def test_each_fork_is_under_its_parent_with_its_reason(serve, shell, page):
     expect(page.locator(".tree .forked")).to_contain_text(
         re.compile(f"Sample 1.*{samples[1]['fork_reason']}")
     )
+    page.keyboard.press("m")
+    expect(page.locator(".pinned .swatch")).to_have_text(["old", "new"])
+    assert len(colours(page.locator(".tokens .trained"))) == 2
 
     chat(gateway.url, key, messages=[user("anew")])
     page.get_by_role("button", name="Show 1 new call").click()
@@ -294,7 +285,7 @@ def test_status_tells_mock_from_live_and_shows_restarts_and_errors(
     expect(card("engine").locator(".mode").first).to_have_text("live")
     expect(page.locator("article.staged h3")).to_have_text("model")
     expect(page.locator("figure", has_text="Throughput").locator("i.model")).to_have_count(1)
-    expect(page.locator("figure", has_text="Errors").locator("i.failed")).to_have_count(1)
+    expect(page.locator("figure", has_text="Errors").locator(".bars i.failed")).to_have_count(1)
     expect(card("mine").locator("pre")).to_contain_text("warming up")
     os.kill(gateway.ask("GET", "/status")["sidecars"]["mine"]["pid"], signal.SIGKILL)
     expect(card("mine")).to_contain_text(re.compile("running.*restarts1"))
