@@ -7,15 +7,17 @@ It runs as the tests do, which gives it their tools and a network of loopback al
 
 import contextlib
 import json
+import os
 import random
 import sqlite3
-import statistics
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import httpx
 import pytest
+from playwright.sync_api import Browser
 
 from harness.browser import chromium, link_to
 from harness.gateway import Gateway
@@ -89,6 +91,34 @@ def store_sessions(gateway: Gateway) -> None:
         )
 
 
+def cpu_ms() -> float:
+    """Of the gateway, the browser and this script: tests/real/run shows them no other process."""
+    ticks = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            ticks += sum(map(int, stat.read_text().rpartition(")")[2].split()[11:15]))
+    return 1000 * ticks / os.sysconf("SC_CLK_TCK")
+
+
+def time_pages(shell: Shell, gateway: Gateway, browser: Browser) -> None:
+    """Each is loaded anew. On a busy machine, the CPU time says what one idle core would take."""
+    page = browser.new_page(viewport={"width": 1360, "height": 860})
+    page.goto(link_to(shell, gateway))
+    page.wait_for_selector("td.id")
+    print("median ms  worst ms  CPU ms  page")
+    for address, ready in PAGES.items():
+        times, work = [], []
+        for _ in range(RUNS):
+            page.goto("about:blank")
+            worked, began = cpu_ms(), time.perf_counter()
+            page.goto(f"{gateway.control_url}/#{address}", wait_until="commit")
+            page.wait_for_function("ready => document.querySelector(ready)", arg=ready)
+            page.evaluate("new Promise(requestAnimationFrame)")
+            times.append(1000 * (time.perf_counter() - began))
+            work.append(cpu_ms() - worked)
+        print(f"{median(times):9.0f}  {max(times):8.0f}  {median(work):6.0f}  {address}")
+
+
 @pytest.mark.timeout(1800)
 def test_time_each_page(tmp_path: Path) -> None:
     (tmp_path / "gateway.toml").write_text(config())
@@ -104,17 +134,4 @@ def test_time_each_page(tmp_path: Path) -> None:
         )
         print(f"\nThe rollout sent {sent / 1e6:.0f} MB, and its last prompt has {tokens} tokens.")
 
-        page = browser.new_page(viewport={"width": 1360, "height": 860})
-        page.goto(link_to(shell, gateway))
-        page.wait_for_selector("td.id")
-        print("median ms  worst ms  page")
-        for address, ready in PAGES.items():
-            times = []
-            for _ in range(RUNS):
-                page.goto("about:blank")
-                began = time.perf_counter()
-                page.goto(f"{gateway.control_url}/#{address}", wait_until="commit")
-                page.wait_for_function("ready => document.querySelector(ready)", arg=ready)
-                page.evaluate("new Promise(requestAnimationFrame)")
-                times.append(1000 * (time.perf_counter() - began))
-            print(f"{statistics.median(times):9.0f}  {max(times):8.0f}  {address}")
+        time_pages(shell, gateway, browser)
