@@ -25,10 +25,7 @@ from rig.usage import cpu_seconds, print_table
 TAIL_S = 0.2
 # It changes nothing in a request that is already in the API that it speaks.
 OWN_SIDECAR = json.dumps(
-    [
-        str(ROLLWAY),
-        *["sidecar", "translate", "--speaks", "{own}", "--port", "{port}", "--next", "{next}"],
-    ]
+    [str(ROLLWAY), "sidecar", "translate", "--speaks={own}", "--port={port}", "--next={next}"]
 )
 API_OF = {"completions": "chat", "messages": "messages", "responses": "responses"}
 # What each way puts in the config, before the upstream's table or at the end of it.

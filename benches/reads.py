@@ -1,10 +1,11 @@
-"""The time to read each view by each interface, and of the commands on a store of 100,000 sessions."""
+"""The time of each view by each interface, and of the commands on a store of 100,000 sessions."""
 
 import functools
 import time
 from collections.abc import Callable
 
 import rollway
+from rollway.trajectory import View
 from harness.gateway import Gateway
 from harness.shell import Arg, Shell
 from harness.tools import ROLLWAY
@@ -13,7 +14,7 @@ from rig.stock import SESSIONS, config, record_rollout, store_sessions
 from rig.usage import print_table
 
 ARROW = "application/vnd.apache.arrow.stream"
-VIEWS = ["conversations", "samples", "atif", "calls"]
+VIEWS: list[View] = ["conversations", "samples", "atif", "calls"]
 # Each queue's rollouts, and their turns.
 QUEUES = {"short": (200, 2), "long": (1, 250)}
 
@@ -31,32 +32,28 @@ def took(work: Callable[[], object]) -> str:
 def read_views(shell: Shell, gateway: Gateway, queue: str) -> None:
     client = rollway.Client(gateway.control_url, gateway.admin_env["ROLLWAY_ADMIN_TOKEN"])
 
-    def over_http(accept: str, view: str) -> None:
+    def over_http(accept: str, view: View) -> None:
         query, headers = {"queue": queue, "view": view, "limit": "1000"}, {"accept": accept}
         with gateway.control.stream("GET", "/trace", params=query, headers=headers) as reply:
             assert reply.is_success and sum(map(len, reply.iter_raw()))
 
-    def to_file(name: str, view: str) -> None:
+    def to_file(name: str, view: View) -> None:
         flags = ["--queue", queue, "--view", view, "--out", name]
         shell.run(ROLLWAY, "trace", "--data", gateway.data, *flags)
 
-    def in_python(view: str) -> None:
+    def in_python(view: View) -> None:
         assert sum(1 for _ in client.trace(view=view, queue=queue)) == QUEUES[queue][0]
 
-    ways: dict[str, Callable[[str], None]] = {
+    ways: dict[str, Callable[[View], None]] = {
         "`/trace`, JSON": functools.partial(over_http, "application/json"),
         "`/trace`, Arrow": functools.partial(over_http, ARROW),
         "`rollway trace`, JSON lines": functools.partial(to_file, "out.jsonl"),
         "`rollway trace`, Parquet": functools.partial(to_file, "out.parquet"),
         "Python": in_python,
     }
-    print_table(
-        ["ms for {} × {} turns".format(*QUEUES[queue]), *(f"`{view}`" for view in VIEWS)],
-        (
-            [way, *(took(functools.partial(read, view)) for view in VIEWS)]
-            for way, read in ways.items()
-        ),
-    )
+        rows = ([way, *(took(functools.partial(ways[way], view)) for view in VIEWS)] for way in ways)
+    head = ["ms for {} × {} turns".format(*QUEUES[queue]), *(f"`{view}`" for view in VIEWS)]
+    print_table(head, rows)
 
 
 def commands(shell: Shell, gateway: Gateway) -> dict[str, str]:

@@ -69,7 +69,8 @@ def main() -> None:
         env = {"ENGINE_KEY": engine.new_session()["key"]}
         gateway = Gateway(shell, shell.folder / "data", "--config", config, env=env)
 
-        pid, started, pulled, rows = gateway.process.pid, time.monotonic(), set[str](), []
+        pid, started, pulled = gateway.process.pid, time.monotonic(), set[str]()
+        rows: list[list[str]] = []
         agents = [pool.submit(agent, gateway, started + seconds) for _ in range(AGENTS)]
 
         def pull() -> None:
