@@ -1,7 +1,10 @@
 //! A recording gateway between sandboxed LLM agents and the models they call.
 //!
-//! [`Gateway`] is the way in for a program that embeds one. `ARCHITECTURE.md` follows a call.
-
+//! To embed one, give a [`Config`] to [`Service::start`]. Sessions and trajectories are then
+//! reached through the control API, as with `rollway serve`.
+//!
+#![cfg_attr(feature = "gateway", doc = concat!("```\n", include_str!("../examples/embed.rs"), "```"))]
+#![cfg_attr(not(fuzzing), deny(missing_docs))]
 // The tunnel alone uses only a part of the modules that it shares with the gateway.
 #![cfg_attr(not(feature = "gateway"), allow(dead_code, unused_imports))]
 
@@ -30,6 +33,8 @@ mod gateway;
 #[cfg(feature = "gateway")]
 mod schema;
 #[cfg(feature = "gateway")]
+mod service;
+#[cfg(feature = "gateway")]
 mod sessions;
 #[cfg(feature = "gateway")]
 mod supervisor;
@@ -40,14 +45,16 @@ mod viewer;
 #[cfg(feature = "gateway")]
 mod wiring;
 
-pub use net::{Address, Listener, Server};
-pub use secret::Secret;
+pub use net::Address;
 #[cfg(fuzzing)]
 pub use {
     egress::Endpoint,
     net::host::Host,
-    secret::{Redactor, Text, redact},
+    secret::{Redactor, Secret, Text, redact},
 };
 
 #[cfg(feature = "gateway")]
-pub use {config::Config, gateway::Gateway};
+pub use {
+    config::Config,
+    service::{Options, Service},
+};

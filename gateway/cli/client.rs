@@ -13,7 +13,6 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::flags::DataFlag;
-use super::serve;
 use crate::control::{Control, JSON_LINES, token};
 use crate::net::{Door, boxed, reply_cut, root_cause};
 use crate::tunnel::Dialer;
@@ -36,7 +35,7 @@ impl ConnectFlags {
         let folder = data.folder()?;
         let has_token = std::env::var_os(token::VARIABLE).is_some();
         let usual = (!data.is_given() && has_token).then(|| USUAL_CONTROL.into());
-        let url = self.connect.clone().or_else(|| serve::control_url(&folder)).or(usual);
+        let url = self.connect.clone().or_else(|| crate::service::control_url(&folder)).or(usual);
         url.map(|url| Client::remote(&url, self.ca_file.as_deref(), &folder, Duration::ZERO))
             .transpose()
     }

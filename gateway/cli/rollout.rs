@@ -21,10 +21,11 @@ use super::show::{self, Source};
 use crate::agent::Exit;
 use crate::config::Config;
 use crate::control::token;
+use crate::gateway::Gateway;
 use crate::net::{Address, Door, Listener, Server};
 use crate::secret::Secret;
 use crate::sessions::Live;
-use crate::{Gateway, os, tunnel};
+use crate::{os, tunnel};
 
 const OWN_QUEUE: &str = "runs";
 /// A finished rollout is worth a long wait for a gateway that is restarting.

@@ -12,7 +12,6 @@ use serde_json::Value;
 use super::client::{Client, ConnectFlags, escaped};
 use super::flags::DataFlag;
 use super::process::{Signals, print_line};
-use super::serve;
 use crate::control::{Control, token};
 use crate::net::{Address, Listener, Place, Server};
 use crate::viewer::access::TICKETS;
@@ -36,7 +35,7 @@ pub struct Args {
 
 pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
     let data = args.data.folder()?;
-    let serving = serve::control_url(&data).filter(|_| args.listen.is_none());
+    let serving = crate::service::control_url(&data).filter(|_| args.listen.is_none());
     if let Some(url) = args.remote.connect.clone().or(serving) {
         args.let_in(&url, &data).await?;
         return Ok(ExitCode::SUCCESS);

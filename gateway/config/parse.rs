@@ -32,7 +32,7 @@ struct Reader {
 }
 
 impl Config {
-    /// Relative paths in the file start from its folder.
+    /// Reads and checks a config file. Relative paths in it start from its folder.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read the config {}", path.display()))?;

@@ -30,6 +30,7 @@ pub(crate) enum Place {
 }
 
 impl Address {
+    /// On 127.0.0.1. Port 0 picks a free one.
     pub fn loopback(port: u16) -> Self {
         Self(Place::Tcp(Host::Ip([127, 0, 0, 1].into()), port))
     }

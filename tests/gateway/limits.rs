@@ -1,19 +1,23 @@
 //! What one session may have under way, and what a listener refuses by itself.
 
-use rollway::{Address, Listener, Server};
-use rollway_wire::{Hop, aside};
+use rollway::{Address, Config, Options, Service};
 
 use crate::harness::*;
 
 #[tokio::test]
-async fn a_listener_built_from_the_library_checks_hosts_until_told_not_to() {
-    for (allowed, status) in [("gw.test", 421), ("*", 200)] {
-        let mut listener = Listener::bind(&Address::loopback(0)).await.unwrap();
-        listener.allow_host(allowed).unwrap();
-        let (server, url) = (Server::on_this_runtime(), listener.url());
-        server.serve(listener, Hop::from_fn(async |_| Ok(aside::json_response("{}"))));
-        let reply = client().get(url).header("host", "other.test").send().await.unwrap();
-        assert_eq!(reply.status(), status);
+async fn a_gateway_built_from_the_library_checks_hosts_until_told_not_to() {
+    let folder = Folder::new();
+    for (allowed, status) in [("gw.test", 421), ("*", 401)] {
+        let mut options = Options::default();
+        (options.listen, options.control) = (Address::loopback(0), Address::loopback(0));
+        options.allow_host.push(allowed.into());
+        let config = Config::parse(MOCK, &folder.path("config.toml")).unwrap();
+        let service = Service::start(config, &folder.path("data"), &options).await.unwrap();
+        for url in [service.url(), service.control_url()] {
+            let reply = client().get(url).header("host", "other.test").send().await.unwrap();
+            assert_eq!(reply.status(), status);
+        }
+        service.stop(async {}).await.unwrap();
     }
 }
 
