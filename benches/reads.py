@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable
 
 import rollway
-from rollway.trajectory import View
 from harness.gateway import Gateway
 from harness.shell import Arg, Shell
 from harness.tools import ROLLWAY
 from rig.place import fresh_shell
 from rig.stock import SESSIONS, config, record_rollout, store_sessions
 from rig.usage import print_table
+from rollway.trajectory import View
 
 ARROW = "application/vnd.apache.arrow.stream"
 VIEWS: list[View] = ["conversations", "samples", "atif", "calls"]
@@ -51,7 +51,7 @@ def read_views(shell: Shell, gateway: Gateway, queue: str) -> None:
         "`rollway trace`, Parquet": functools.partial(to_file, "out.parquet"),
         "Python": in_python,
     }
-        rows = ([way, *(took(functools.partial(ways[way], view)) for view in VIEWS)] for way in ways)
+    rows = ([way, *(took(functools.partial(ways[way], view)) for view in VIEWS)] for way in ways)
     head = ["ms for {} × {} turns".format(*QUEUES[queue]), *(f"`{view}`" for view in VIEWS)]
     print_table(head, rows)
 
