@@ -35,7 +35,8 @@ def read_views(shell: Shell, gateway: Gateway, queue: str) -> None:
     def over_http(accept: str, view: View) -> None:
         query, headers = {"queue": queue, "view": view, "limit": "1000"}, {"accept": accept}
         with gateway.control.stream("GET", "/trace", params=query, headers=headers) as reply:
-            assert reply.is_success and sum(map(len, reply.iter_raw()))
+            received = sum(len(chunk) for chunk in reply.iter_raw())
+            assert reply.is_success and received
 
     def to_file(name: str, view: View) -> None:
         flags = ["--queue", queue, "--view", view, "--out", name]

@@ -1,30 +1,19 @@
-"""Times each page of the viewer in Chromium, with 100,000 sessions and on a rollout of 500 turns.
-
-It runs as the tests do, which gives it their tools and a network of loopback alone:
-
-    ROLLWAY_BIN=target/release/rollway tests/real/run -s benches/viewer.py
-"""
+"""Times the viewer's pages in Chromium, with 100,000 sessions and on a rollout of 500 turns."""
 
 import contextlib
-import json
 import os
-import random
-import sqlite3
 import time
 from pathlib import Path
 from statistics import median
-from typing import Any
 
-import httpx
-import pytest
 from playwright.sync_api import Browser
 
 from harness.browser import chromium, link_to
 from harness.gateway import Gateway
 from harness.shell import Shell
-from harness.tito import mock_config
+from rig.place import fresh_shell
+from rig.stock import config, record_rollout, store_sessions
 
-SESSIONS = 100_000
 TURNS = 500
 RUNS = 5
 # Each page, and what is on screen once it can be used.
@@ -44,55 +33,8 @@ PAGES = {
 }
 
 
-def config() -> str:
-    call = json.dumps({"name": "bash", "arguments": {"command": "pytest -q"}})
-    reply = f"{'I will run the tests again. ' * 10}\n<tool_call>\n{call}\n</tool_call>"
-    return mock_config("sglang", [reply], more="context_length = 4000000")
-
-
-def record_long_rollout(gateway: Gateway, name: str) -> None:
-    """A coding agent's: a prompt of 60 KB, and 4 KB more each turn."""
-    words = [f"{word} " for word in Path(__file__).read_text().split() if word.isalpha()]
-    chance = random.Random(name)
-    key = gateway.new_session(id=name, group="long")["key"]
-    messages: list[Any] = [{"role": "system", "content": "Be careful. " * 5000}]
-    messages.append({"role": "user", "content": "Fix the failing test."})
-    tools = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
-    headers = {"authorization": f"Bearer {key}"}
-    with httpx.Client(
-        base_url=gateway.url, headers=headers, timeout=None, trust_env=False
-    ) as agent:
-        for _ in range(TURNS):
-            request = {"model": "policy", "messages": messages, "tools": tools}
-            reply = agent.post("/v1/chat/completions", json=request)
-            assert reply.is_success, reply.text
-            messages.append(reply.json()["choices"][0]["message"])
-            result = {"role": "tool", "tool_call_id": messages[-1]["tool_calls"][0]["id"]}
-            messages.append({**result, "content": "".join(chance.choices(words, k=700))})
-    gateway.finish(name, reward=chance.random())
-
-
-def store_sessions(gateway: Gateway) -> None:
-    """Copies of a real session's row, since the API would sync the disk twice for each."""
-    gateway.new_session(id="first")
-    first, chance = gateway.finish("first", reward=0), random.Random(0)
-
-    def row(nth: int) -> tuple[str, str, int, str]:
-        name, group = f"{chance.getrandbits(64):016x}", f"task-{nth // 8}"
-        meta = {"repo": f"repo-{nth % 300}", "step": nth // 512, "note": "words " * 30}
-        session = {**first, "id": name, "group": group, "meta": meta, "reward": chance.random()}
-        return name, group, 1000 + nth, json.dumps(session, separators=(",", ":"))
-
-    with contextlib.closing(sqlite3.connect(gateway.data / "index.sqlite")) as index, index:
-        index.executemany(
-            "INSERT INTO sessions (id, group_name, position, session, queue, state, log_bytes)"
-            " VALUES (?, ?, ?, ?, 'default', 'finished', 0)",
-            map(row, range(SESSIONS)),
-        )
-
-
 def cpu_ms() -> float:
-    """Of the gateway, the browser and this script: tests/real/run shows them no other process."""
+    """Of the gateway, the browser and this script: benches/run shows them no other process."""
     ticks = 0
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
@@ -119,14 +61,13 @@ def time_pages(shell: Shell, gateway: Gateway, browser: Browser) -> None:
         print(f"{median(times):9.0f}  {max(times):8.0f}  {median(work):6.0f}  {address}")
 
 
-@pytest.mark.timeout(1800)
-def test_time_each_page(tmp_path: Path) -> None:
-    (tmp_path / "gateway.toml").write_text(config())
-    with contextlib.closing(Shell(tmp_path)) as shell, chromium() as browser:
-        gateway = Gateway(shell, tmp_path / "data", "--config", tmp_path / "gateway.toml", env={})
+def main() -> None:
+    with fresh_shell() as shell, chromium() as browser:
+        (shell.folder / "gateway.toml").write_text(config())
+        gateway = Gateway(shell, shell.folder / "data", "--config", "gateway.toml", env={})
         store_sessions(gateway)
         for name in ["long-0", "long-1"]:
-            record_long_rollout(gateway, name)
+            record_rollout(gateway, TURNS, id=name, group="long")
         calls = gateway.ask("GET", "/viewer/sessions/long-0/calls")["calls"]
         sent, tokens = (
             sum(call["request_bytes"] for call in calls),
@@ -135,3 +76,7 @@ def test_time_each_page(tmp_path: Path) -> None:
         print(f"\nThe rollout sent {sent / 1e6:.0f} MB, and its last prompt has {tokens} tokens.")
 
         time_pages(shell, gateway, browser)
+
+
+if __name__ == "__main__":
+    main()

@@ -22,6 +22,8 @@ pub enum Contender {
     Rollway,
     /// With a tunnel process for each session
     RollwayTunnel,
+    /// By direct HTTP, and sending spans
+    RollwayOtel,
     /// No peer but the floor: it only moves bytes
     Nginx,
     VllmRouter,
@@ -34,6 +36,7 @@ pub enum Contender {
 impl Contender {
     pub fn runs(self, workload: Workload) -> bool {
         match workload {
+            _ if self == Self::RollwayOtel => workload == Workload::Agent,
             Workload::Small | Workload::Agent => true,
             Workload::Translate | Workload::Responses => {
                 matches!(self, Self::Rollway | Self::Switchyard | Self::Litellm)
@@ -45,7 +48,7 @@ impl Contender {
     }
 
     pub fn is_peer(self) -> bool {
-        !matches!(self, Self::Rollway | Self::RollwayTunnel | Self::Nginx)
+        !matches!(self, Self::Rollway | Self::RollwayTunnel | Self::RollwayOtel | Self::Nginx)
     }
 
     pub fn is_slow(self) -> bool {
@@ -60,9 +63,8 @@ impl Contender {
         options: &Options,
     ) -> Result<Running> {
         Ok(match self {
-            Self::Rollway | Self::RollwayTunnel => {
-                let tunnels = self == Self::RollwayTunnel;
-                Running::Rollway(Rollway::start(workload, tunnels, engine, folder, options)?)
+            Self::Rollway | Self::RollwayTunnel | Self::RollwayOtel => {
+                Running::Rollway(Rollway::start(workload, self, engine, folder, options)?)
             }
             _ => {
                 let streamed = workload.shape().streamed;

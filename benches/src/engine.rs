@@ -111,6 +111,7 @@ impl Player {
                     json.body(whole(reply.remove(0)))
                 }
             }
+            "/v1/traces" => Response::builder().body(whole(Bytes::new())),
             "/health" => json.body(whole("{}".into())),
             "/v1/models" => {
                 let model = json!({

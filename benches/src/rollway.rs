@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::Options;
 use crate::client::Endpoint;
-use crate::contender::DATA;
+use crate::contender::{Contender, DATA};
 use crate::conversation::Call;
 use crate::process::{self, Process};
 use crate::workload::Workload;
@@ -46,7 +46,7 @@ struct RecordedCall {
 impl Rollway {
     pub fn start(
         workload: Workload,
-        tunnels: bool,
+        contender: Contender,
         engine: SocketAddr,
         folder: &Path,
         options: &Options,
@@ -57,6 +57,11 @@ impl Rollway {
         serve.env("ROLLWAY_ADMIN_TOKEN", &token).env("ENGINE_KEY", "sk-bench-engine-0123456789");
         serve.args(["serve", "--data", DATA, "--listen", ANY_PORT, "--control", ANY_PORT]);
         serve.args(["--upstream", &format!("http://{engine}"), "--key-env", "ENGINE_KEY"]);
+        if contender == Contender::RollwayOtel {
+            serve.env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://{engine}"));
+            // A span that is dropped would cost less than one that is sent.
+            serve.env("OTEL_BSP_MAX_QUEUE_SIZE", "100000");
+        }
         match workload {
             Workload::Translate | Workload::Responses => serve.args(["--speaks", "chat"]),
             _ if workload.shape().by_ids => {
@@ -69,7 +74,7 @@ impl Rollway {
             binary,
             folder: folder.to_owned(),
             workload,
-            tunnels,
+            tunnels: contender == Contender::RollwayTunnel,
             listen: address(&ready, "listen")?,
             control: Endpoint::new(address(&ready, "control")?, &token),
             _serve: serve,
