@@ -9,6 +9,18 @@ use serde_json::json;
 
 use super::Access;
 
+/// With any of these set, Claude Code does not call `ANTHROPIC_BASE_URL`.
+pub(super) const CLAUDE_DETOURS: [&str; 8] = [
+    "ANTHROPIC_UNIX_SOCKET",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_GATEWAY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_VERTEX",
+];
+
 /// The agent's command line, with any flags that it needs.
 pub(super) fn arguments(mut words: Vec<OsString>, access: &Access) -> Vec<OsString> {
     let flags = match program(&words) {
@@ -49,9 +61,8 @@ pub fn check_settings(words: &[OsString]) -> anyhow::Result<()> {
         .iter()
         .filter_map(|file| Some((file.display().to_string(), std::fs::read_to_string(file).ok()?)));
     for (place, text) in texts.chain([("--settings".into(), own.into())]) {
-        let redirects = ["ANTHROPIC_BASE_URL", "_USE_BEDROCK", "_USE_FOUNDRY", "_USE_VERTEX"]
-            .iter()
-            .any(|name| text.contains(name));
+        let redirects =
+            ["ANTHROPIC_BASE_URL"].iter().chain(&CLAUDE_DETOURS).any(|name| text.contains(name));
         anyhow::ensure!(
             !redirects,
             "{place} chooses Claude Code's endpoint, so its calls would miss rollway; remove that \
@@ -70,15 +81,12 @@ fn claude_code(words: &[OsString], access: &Access) -> Vec<String> {
 }
 
 pub fn claude_settings(access: &Access) -> serde_json::Value {
+    let mut env = json!({"ANTHROPIC_BASE_URL": access.url});
+    for name in ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"].into_iter().chain(CLAUDE_DETOURS) {
+        env[name] = "".into();
+    }
     json!({
-        "env": {
-            "ANTHROPIC_BASE_URL": access.url,
-            "ANTHROPIC_API_KEY": "",
-            "ANTHROPIC_AUTH_TOKEN": "",
-            "CLAUDE_CODE_USE_BEDROCK": "",
-            "CLAUDE_CODE_USE_FOUNDRY": "",
-            "CLAUDE_CODE_USE_VERTEX": "",
-        },
+        "env": env,
         // The placeholder stays in the environment, since other users can read a command line.
         "apiKeyHelper": "printenv OPENAI_API_KEY",
     })

@@ -74,6 +74,9 @@ pub fn agent_command(words: &[OsString], withheld: &[String], access: &Access) -
         |word: &OsString| word.to_str().map_or(word.clone(), |w| w.replace("{url}", url).into());
     let words = known::arguments(words.iter().map(fill).collect(), access);
     let mut command = command(&words, withheld);
+    for name in known::CLAUDE_DETOURS {
+        command.env_remove(name);
+    }
     let v1 = format!("{url}/v1");
     command.envs([
         ("ROLLWAY_URL", url),
