@@ -7,6 +7,8 @@ import pytest
 from harness.scripted import Reply
 
 PROGRAM = 'print("水" * 2, 6 * 7)\n'
+# As OpenRouter gives Gemini's signature of a tool call.
+DETAILS = [{"type": "reasoning.encrypted", "data": "c2lnbmVk", "format": "google-gemini-v1"}]
 TASK = "Write hello.py, run it, and report."
 CODEX = ["codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access"]
 
@@ -32,7 +34,9 @@ def write_run_report(write, run):
     def script(request):
         results = [message for message in request["messages"] if message["role"] == "tool"]
         if len(results) == 0:
-            return Reply("Writing it.", [write], reasoning="First the file.")
+            return Reply(
+                "Writing it.", [write], "First the file.", [{"reasoning_details": DETAILS}]
+            )
         if len(results) == 1:
             return Reply(tool_calls=[run])
         return Reply(f"It printed: {results[-1]['content']}")
@@ -57,6 +61,7 @@ def assert_done_once(shell, upstream, printed, view):
     assert (second[: len(first)], third[: len(second)]) == (first, second)
     assert {message["role"] for message in third[1:]} == {"user", "assistant", "tool"}
     assert third[len(first)]["reasoning_content"] == "First the file."
+    assert third[len(first)]["reasoning_details"] == DETAILS
 
 
 def test_claude_code_does_a_task(shell, scripted, rollout):
@@ -115,6 +120,11 @@ def test_codex_compacts_in_time_when_it_is_told_the_context_size(scripted, rollo
 def test_the_users_own_settings_neither_win_nor_change(shell, scripted, rollout):
     theirs, upstream = scripted([]), scripted([Reply("Through rollway.")])
     claude = {"ANTHROPIC_BASE_URL": theirs.url, "ANTHROPIC_API_KEY": "theirs"}
+    claude |= {
+        "CLAUDE_CODE_USE_MANTLE": "1",
+        "CLAUDE_CODE_SKIP_MANTLE_AUTH": "1",
+        "ANTHROPIC_BEDROCK_MANTLE_BASE_URL": theirs.url,
+    }
     files = {
         shell.home / ".claude/settings.json": json.dumps({"env": claude}),
         shell.home / ".codex/config.toml": (

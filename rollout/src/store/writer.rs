@@ -54,9 +54,10 @@ impl Summary {
         counts.failed_calls += u64::from(outcome.is_failure());
         counts.input_tokens = counts.input_tokens.saturating_add(input);
         counts.output_tokens = counts.output_tokens.saturating_add(output);
-        for note in notes.into_iter().filter(|_| outcome == Outcome::Ok) {
+        for note in notes.into_iter().filter(|_| outcome != Outcome::Cancelled) {
+            let Some(topic) = note.counts_under(outcome == Outcome::Ok) else { continue };
             self.note_bytes += note.data.len();
-            self.notes.entry(note.topic).or_default().push(note.data);
+            self.notes.entry(topic.into()).or_default().push(note.data);
         }
     }
 }
@@ -156,7 +157,7 @@ impl LogWriter {
         self.begun.into()
     }
 
-    /// The notes on `topic` of the calls that ended `ok`.
+    /// The notes that count under `topic`.
     pub fn notes(&self, topic: &str) -> &[Bytes] {
         self.summary.notes.get(topic).map_or(&[], Vec::as_slice)
     }

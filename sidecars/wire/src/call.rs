@@ -18,8 +18,8 @@ pub trait Session: Send + Sync {
 
     fn set(&self) -> &Fields;
 
-    /// The notes on `topic` of the calls that ended `ok`, in the order they were stored, after
-    /// the first `skip`. They include those from before a restart.
+    /// The notes that [count](Note::counts_under) under `topic`, in the order they were stored,
+    /// after the first `skip`. They include those from before a restart.
     fn notes(&self, topic: &str, skip: usize) -> Vec<Bytes>;
 
     fn memory(&self) -> &Memory;
@@ -47,6 +47,16 @@ struct Folded<S> {
 pub struct Note {
     pub topic: String,
     pub data: Bytes,
+}
+
+/// Ends the topic of a note that also counts when its call fails.
+const EVEN_IF_FAILED: &str = "/even-if-failed";
+
+impl Note {
+    /// The topic under which its session sees it, once its call has ended `ok` or has failed.
+    pub fn counts_under(&self, ok: bool) -> Option<&str> {
+        self.topic.strip_suffix(EVEN_IF_FAILED).or(ok.then_some(&self.topic))
+    }
 }
 
 /// How a call was answered.
@@ -119,6 +129,12 @@ impl Call {
     /// Stores `data` with this call. Note it before yielding the reply's last event or byte.
     pub fn note<S: SessionState>(&self, data: impl Into<Bytes>) {
         self.remarks().notes.push(Note { topic: S::TOPIC.into(), data: data.into() });
+    }
+
+    /// The same for a call that is meant to fail, whose plain notes would not count.
+    pub fn note_even_if_failed<S: SessionState>(&self, data: impl Into<Bytes>) {
+        let topic = [S::TOPIC, EVEN_IF_FAILED].concat();
+        self.remarks().notes.push(Note { topic, data: data.into() });
     }
 
     /// Runs `work` on the session's state, brought up to date with every stored note.

@@ -35,6 +35,11 @@ impl Error {
         Self::new(StatusCode::BAD_GATEWAY, cause, message)
     }
 
+    pub fn paused() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, Self::PAUSED, "stopped for a weight update")
+            .retryable()
+    }
+
     pub fn too_large() -> Self {
         let message = format!("the body is over the limit of {} MiB", body::MAX_BYTES >> 20);
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)

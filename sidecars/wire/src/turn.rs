@@ -8,6 +8,8 @@ pub use prost::Message;
 
 /// The topic of the notes that hold a [`Turn`].
 pub const TOPIC: &str = "tito";
+/// The topic of the note that a marked retry leaves however it ends: [`Turn::retries`], in decimal.
+pub const RETRY_TOPIC: &str = "retry";
 
 /// One reply, and what its prompt added to the turn that it continues.
 #[derive(Clone, PartialEq, Message)]

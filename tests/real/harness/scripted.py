@@ -17,6 +17,8 @@ class Reply:
     text: str = ""
     tool_calls: Sequence[tuple[str, Json]] = ()
     reasoning: str = ""
+    # More deltas for the end of a stream.
+    last_deltas: Sequence[Json] = ()
 
 
 @dataclass
@@ -145,6 +147,7 @@ class _Turn:
             yield {"tool_calls": [opening]}
             for piece in _pieces(call["function"]["arguments"]):
                 yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}
+        yield from self.reply.last_deltas
 
 
 def _pieces(text: str) -> list[str]:

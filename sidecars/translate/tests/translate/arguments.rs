@@ -15,7 +15,7 @@ async fn called(id: &str, arguments: &str, reason: &str, fields: Value) -> Got {
 
 #[tokio::test]
 async fn arguments_that_are_no_object_give_one_object_streamed_or_not() {
-    for arguments in [" ", "null", "[1]", "ls -l", r#""{}""#] {
+    for arguments in [" ", "null", "[1]", "ls -l", r#""{}""#, r#"{"a":1,}"#, r#"{"a":1}{"a":2}"#] {
         let input = if arguments == " " { json!({}) } else { json!({"INVALID_JSON": arguments}) };
         let whole = called("1", arguments, "stop", json!({})).await;
         assert_eq!(whole.json()["content"][0]["input"], input);
@@ -48,5 +48,19 @@ async fn an_id_that_an_earlier_turn_used_is_replaced() {
     for (id, kept) in [("call_0", false), ("call_1", true)] {
         let got = called(id, "{}", "stop", json!({"messages": [past]})).await.json();
         assert_eq!(got["content"][0]["id"].as_str().unwrap() == id, kept);
+    }
+}
+
+#[tokio::test]
+async fn arguments_that_break_after_their_start_was_sent_never_make_a_finished_call() {
+    for rest in ["", ",}", r#"}"b":2}"#] {
+        let pieces = [json!({"name": "f", "arguments": r#"{"a":1"#}), json!({"arguments": rest})];
+        let pieces =
+            pieces.map(|piece| chunk(json!({"tool_calls": [{"index": 0, "function": piece}]})));
+        let events = pieces.concat() + &finish("tool_calls");
+        let rig = Rig::chat(move |_| packets(vec![events.clone().into()]));
+        let got = rig.ask(Messages, hello(Messages, json!({"stream": true}))).await;
+        assert!(got.last_event()["error"]["message"].as_str().unwrap().contains("not JSON"));
+        assert!(!got.text.contains("content_block_stop"), "{}", got.text);
     }
 }

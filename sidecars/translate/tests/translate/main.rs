@@ -2,11 +2,14 @@
 //! serde_json alone, so that no codec is checked by itself.
 
 mod arguments;
+mod details;
 mod errors;
 mod golden;
 mod harness;
 mod properties;
 mod requests;
+#[path = "../../../wire/tests/stub/session.rs"]
+mod session;
 mod sessions;
 mod streams;
 mod strict_upstreams;

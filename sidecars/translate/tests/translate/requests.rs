@@ -119,7 +119,9 @@ async fn a_prefill_is_continued_or_refused() {
         sent_to(Engine::Vllm, Messages, fields.clone()).await["continue_final_message"],
         true
     );
-    assert_eq!(Rig::new(Chat, Engine::OpenAi, says_ok).ask(Messages, fields).await.status, 400);
+    assert_eq!(Rig::new(Chat, Engine::OpenAi, says_ok).ask(Messages, &fields).await.status, 400);
+    let unknown = Rig::chat(says_ok).ask(Messages, fields).await;
+    assert!(unknown.status == 400 && unknown.text.contains("--engine"), "{}", unknown.text);
 }
 
 #[tokio::test]

@@ -2,51 +2,19 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use parking_lot::Mutex;
 use rollway_wire::Api::Responses;
-use rollway_wire::{Call, Fields, Memory, Note, Session};
+use rollway_wire::{Call, Fields};
 use serde_json::{Value, json};
 
 use crate::harness::*;
-
-#[derive(Default)]
-struct Stored {
-    notes: Mutex<Vec<Note>>,
-    set: Fields,
-    memory: Memory,
-}
-
-impl Session for Stored {
-    fn id(&self) -> &str {
-        "session"
-    }
-
-    fn set(&self) -> &Fields {
-        &self.set
-    }
-
-    fn notes(&self, topic: &str, skip: usize) -> Vec<Bytes> {
-        let notes = self.notes.lock();
-        notes
-            .iter()
-            .filter(|note| note.topic == topic)
-            .skip(skip)
-            .map(|note| note.data.clone())
-            .collect()
-    }
-
-    fn memory(&self) -> &Memory {
-        &self.memory
-    }
-}
+use crate::session::Stored;
 
 async fn ask(rig: &Rig, session: &Arc<Stored>, body: Value) -> Got {
     let call = Call::new("request".into(), session.clone());
     let mut request = post(Responses.path(), body);
     request.extensions_mut().insert(call.clone());
     let got = rig.send(request).await;
-    session.notes.lock().append(&mut call.remarks().notes);
+    session.keep(&call.remarks().notes, true);
     got
 }
 
@@ -56,13 +24,12 @@ fn contents(request: Value) -> Vec<Value> {
 
 #[tokio::test]
 async fn a_chain_outlives_a_restart_and_can_branch_and_takes_new_instructions() {
-    let (rig, session) = (Rig::chat(says_ok), Arc::default());
+    let (rig, session) = (Rig::chat(says_ok), Arc::<Stored>::default());
     let first = ask(&rig, &session, json!({"instructions": "old", "input": "one"})).await.json();
     let second = json!({"previous_response_id": first["id"], "input": "two", "stream": true});
     let second = ask(&rig, &session, second).await.last_event()["response"].take();
 
-    let restarted =
-        Arc::new(Stored { notes: session.notes.lock().clone().into(), ..Stored::default() });
+    let restarted = session.restarted(Fields::new());
     ask(
         &rig,
         &restarted,
@@ -93,7 +60,7 @@ async fn a_history_that_is_sent_again_is_stored_once() {
         input.push(json!({"role": "user", "content": format!("{turn}{}", "x".repeat(1000))}));
         input.push(ask(&rig, &session, json!({"input": input})).await.json()["output"][0].take());
     }
-    let stored: usize = session.notes.lock().iter().map(|note| note.data.len()).sum();
+    let stored: usize = session.notes.lock().unwrap().iter().map(|note| note.data.len()).sum();
     assert!((20_000..30_000).contains(&stored), "{stored}");
 }
 

@@ -49,7 +49,7 @@ async fn the_stop_reason_follows_what_the_reply_holds() {
         (text("a"), finish("content_filter"), "refusal"),
         (text("a"), matched.into(), "stop_sequence"),
         (text("a"), finish("MAX_TOKENS"), "max_tokens"),
-        (call(0, "1", "f", "{\"a\":1"), finish("tool_calls"), "max_tokens"),
+        (text("a"), finish("repetition"), "max_tokens"),
     ] {
         let got = streamed(Messages, &[chunk(delta), end]).await;
         assert_eq!(message_delta(&got)["delta"]["stop_reason"], reason);
@@ -196,6 +196,7 @@ async fn a_broken_stream_ends_in_an_error_event() {
         ("data: {\"object\":\"error\",\"message\":\"on fire\"}\n\n".into(), "on fire"),
         ("event: error\ndata: on fire\n\n".into(), "on fire"),
         (finish("abort") + DONE, "abort"),
+        (finish("stop").replace(r#""delta""#, r#""matched_stop":"NaN happened","delta""#), "NaN"),
         (format!("data: {{nonsense\n\n{}", finish("stop")), "malformed"),
         (chunk(call(0, "1", "f", "{\"a")) + DONE, "broke off"),
         ("data: {\"choices\":[{\"del".into(), "broke off"),

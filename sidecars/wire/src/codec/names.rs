@@ -80,6 +80,7 @@ impl Issuer {
     pub const SIGNATURE: Self = Self("rollway:signature:");
     pub const REDACTED: Self = Self("rollway:redacted:");
     pub const ENCRYPTED: Self = Self("rollway:encrypted:");
+    pub const DETAILS: Self = Self("rollway:details:");
     pub const REFERENCE: Self = Self("rollway:reference:");
 
     pub fn mark(self, seal: &Text) -> Option<Text> {

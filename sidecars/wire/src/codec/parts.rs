@@ -10,6 +10,8 @@ pub struct Parts {
     closed: Vec<Part>,
     open: Option<Part>,
     gathered: Vec<u8>,
+    /// Whether a reply with no part gets an empty text.
+    pub never_empty: bool,
 }
 
 /// Told of each step, to write it to a stream.
@@ -52,6 +54,9 @@ impl Parts {
             }
             Event::Arguments(piece) => self.grow(&piece, observer),
             Event::End { finish, usage } => {
+                if self.never_empty && self.closed.is_empty() && self.open.is_none() {
+                    self.continue_or_open(Part::Text(Text::default()), observer);
+                }
                 self.close(finish.is_cut(), observer);
                 return Some(Answer::new(std::mem::take(&mut self.closed), finish, usage));
             }

@@ -25,6 +25,8 @@ pub struct Quirks {
     pub token_limit: &'static str,
     /// The field of a past Chat message that holds its thinking.
     pub past_thinking: Option<&'static str>,
+    /// Whether a past Chat message has the `reasoning_details` that came with it, if any did.
+    pub past_details: bool,
     pub thinking_switch: ThinkingSwitch,
     /// Whether a Chat stream has usage only if `stream_options` asks.
     pub ask_for_usage: bool,
@@ -63,6 +65,7 @@ const SAMPLERS: &[&str] = &["top_k", "min_p", "repetition_penalty", "chat_templa
 const GENERIC: Quirks = Quirks {
     token_limit: "max_tokens",
     past_thinking: Some("reasoning_content"),
+    past_details: true,
     thinking_switch: ThinkingSwitch::Effort,
     ask_for_usage: true,
     prefill: Prefill::Unknown,
@@ -84,6 +87,7 @@ impl Engine {
             Self::OpenAi => &Quirks {
                 token_limit: "max_completion_tokens",
                 past_thinking: None,
+                past_details: false,
                 prefill: Prefill::StartsAnew,
                 max_call_id: Some(40),
                 extensions: &[],

@@ -21,6 +21,9 @@ use crate::{Api, Error, Response, body, sse};
 pub struct Progress {
     pub parts: Sequencer,
     pub usage: Tally,
+    pub details: chat::details::Details,
+    /// Whether a Chat reply has had any text.
+    pub spoke: bool,
     pub finish: Option<Finish>,
     pub id: Option<Text>,
     /// The places of the items whose content has come as deltas.

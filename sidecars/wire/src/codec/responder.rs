@@ -48,6 +48,10 @@ pub trait Writer: Observer + Send {
     fn keep_alive(&mut self);
     fn end(&mut self, answer: &Answer);
     fn fail(&mut self, error: &Error);
+    /// Why the stream cannot go on from the last event.
+    fn fault(&mut self) -> Option<Error> {
+        None
+    }
     /// The body of a reply that is not streamed.
     fn whole(&self, out: &mut ObjectWriter, answer: &Answer);
 }
@@ -86,7 +90,9 @@ impl Responder {
             Api::Messages => Box::new(messages::reply_out::Messages::new(head("msg_"))),
             Api::Responses => Box::new(responses::reply_out::Responses::new(head("resp_"))),
         };
-        let (streams, parts) = (conversation.stream, Parts::default());
+        let (streams, mut parts) = (conversation.stream, Parts::default());
+        // An agent's history is the items that it was given, so with none the turn would vanish.
+        parts.never_empty = api == Api::Responses;
         Self { api, streams, accepted_at: Instant::now(), writer, parts, keeper }
     }
 
@@ -147,7 +153,13 @@ impl Responder {
 
     /// Writes one event, and says whether the stream goes on.
     fn write(&mut self, event: Result<Event, Error>) -> bool {
-        match event.map(|event| self.parts.add(event, &mut *self.writer)) {
+        let before = self.writer.out().len();
+        let mut added = event.map(|event| self.parts.add(event, &mut *self.writer));
+        if let Some(fault) = self.writer.fault() {
+            self.writer.out().truncate(before);
+            added = Err(fault);
+        }
+        match added {
             Ok(None) => return true,
             Ok(Some(answer)) => {
                 self.keep(&answer);

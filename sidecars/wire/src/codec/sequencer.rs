@@ -171,6 +171,10 @@ impl Sequencer {
         (!is_new).then_some(at)
     }
 
+    pub fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     /// Whether a call's arguments have begun and not ended.
     pub fn is_inside_a_call(&self) -> bool {
         self.calls[self.head..].iter().any(|call| call.nesting.depth > 0)

@@ -37,6 +37,14 @@ fn delta(delta: &Object, progress: &mut Progress, whole: bool) -> Parsed<()> {
     if let Some(thinking) = request_in::thinking(delta) {
         parts.say(Event::Thinking(thinking));
     }
+    progress.details.add(delta)?;
+    // Agents take a reply's last block for its answer, so no seal follows text that ends one.
+    if (!progress.spoke || parts.has_calls() || delta.filled("tool_calls").is_some())
+        && let Some(seal) = progress.details.seal()
+    {
+        parts.say(Event::Seal(seal));
+    }
+    progress.spoke |= delta.filled("content").is_some();
     match delta.get("content") {
         Some(text) if text.is_string() => parts.say(Event::Text(text.text()?)),
         blocks => {
@@ -88,10 +96,14 @@ fn finish(choice: &Object, progress: &mut Progress) -> Parsed<()> {
     let met =
         || ["stop_reason", "matched_stop"].iter().find_map(|name| choice.get(name)?.text().ok());
     let finish = match &*reason.word()?.to_ascii_lowercase() {
-        "length" | "max_tokens" | "model_length" => Finish::Length,
+        "length" | "max_tokens" | "model_length" | "repetition" => Finish::Length,
         "content_filter" => Finish::Filtered,
         failed @ ("abort" | "error" | "insufficient_system_resource") => {
             return Err(reason.invalid(format_args!("is `{failed}`")));
+        }
+        // SGLang's words for a reply that it ended because the model's numbers broke.
+        "stop" if met().is_some_and(|met| &met == "NaN happened") => {
+            return Err(reason.invalid("is `stop`, but the model gave NaN"));
         }
         "stop" => met().map_or(Finish::Stop, Finish::StopSequence),
         _ => Finish::Stop,

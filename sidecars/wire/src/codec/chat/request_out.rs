@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::details;
 use crate::codec::quirks::{Engine, Prefill, Quirks, ThinkingSwitch};
 use crate::codec::{names, shared_out};
 use crate::form::{
@@ -55,7 +56,10 @@ pub fn write(
                 body.field("continue_final_message", true).field("add_generation_prompt", false);
             }
             Prefill::StartsAnew => losses.refuse(shared_out::PREFILL),
-            Prefill::Unknown => losses.drop("prefill"),
+            // Some servers continue it, and others silently answer anew.
+            Prefill::Unknown => {
+                losses.refuse("a prefill, unless `engine` (--engine) names its server")
+            }
         }
     }
 }
@@ -63,7 +67,7 @@ pub fn write(
 /// `messages` as a JSON list in Chat's shape, each role as it is.
 pub fn chat_messages(all: &[Arc<Message>]) -> Json {
     let mut out = Vec::new();
-    let quirks = Engine::Generic.quirks();
+    let quirks = &Quirks { past_details: false, ..*Engine::Generic.quirks() };
     json::list(&mut out, |list| messages(list, all, quirks, &mut Losses::default()));
     Json::from_valid(out)
 }
@@ -131,6 +135,8 @@ fn message(out: &mut ObjectWriter, message: &Message, quirks: &Quirks, losses: &
                     &shared_out::or_empty_object(&call.arguments),
                 );
             });
+            let details = details::of(message).filter(|_| quirks.past_details);
+            out.maybe(details::FIELD, details.as_ref().map(Json::from));
         }
     }
 }

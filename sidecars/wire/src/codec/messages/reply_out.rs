@@ -1,11 +1,13 @@
 //! Writes a Messages reply.
 
+use serde::de::IgnoredAny;
+
 use super::request_out;
 use crate::codec::parts::Observer;
 use crate::codec::responder::{Head, Writer, typed_event};
 use crate::codec::{failure, shared_out, usage};
 use crate::form::{Answer, Finish, Part, Text, ToolCall, Usage};
-use crate::json::{self, ObjectWriter};
+use crate::json::{self, Json, ObjectWriter};
 use crate::{Api, Error};
 
 /// Agents drop a thinking block that has no signature, and then the model would lose it.
@@ -16,11 +18,12 @@ pub struct Messages {
     out: Vec<u8>,
     /// Whether the open call's arguments begin as an object. Unknown while they are blank.
     input_streams: Option<bool>,
+    fault: Option<Error>,
 }
 
 impl Messages {
     pub fn new(head: Head) -> Self {
-        Self { head, out: Vec::new(), input_streams: None }
+        Self { head, out: Vec::new(), input_streams: None, fault: None }
     }
 
     fn delta(&mut self, index: usize, kind: &str, field: &str, piece: &Text) {
@@ -47,7 +50,7 @@ impl Observer for Messages {
             Part::Thinking { .. } => self.delta(index, "thinking_delta", "thinking", piece),
             Part::ToolCall(_) => {
                 if self.input_streams.is_none() && !piece.is_blank() {
-                    self.input_streams = Some(piece.to_str().trim_start().starts_with('{'));
+                    self.input_streams = Some(begins_an_object(&piece.to_str()));
                 }
                 if self.input_streams == Some(true) {
                     self.delta(index, "input_json_delta", "partial_json", piece);
@@ -57,7 +60,7 @@ impl Observer for Messages {
         }
     }
 
-    fn closed(&mut self, index: usize, part: &Part, _: bool) {
+    fn closed(&mut self, index: usize, part: &Part, cut: bool) {
         if let Part::Thinking { seal, .. } = part {
             self.delta(
                 index,
@@ -66,11 +69,15 @@ impl Observer for Messages {
                 seal.as_ref().unwrap_or(&NO_SIGNATURE.into()),
             );
         }
-        if let Part::ToolCall(call) = part
-            && self.input_streams != Some(true)
-        {
-            let input = shared_out::arguments_object(&call.arguments).to_text();
-            self.delta(index, "input_json_delta", "partial_json", &input);
+        if let Part::ToolCall(call) = part {
+            if self.input_streams != Some(true) {
+                self.delta(index, "input_json_delta", "partial_json", &input(call, cut).to_text());
+            } else if !cut && Json::object_in(&call.arguments).is_none() {
+                // The SDKs make an object of the start of one, and an agent would run that.
+                let message = "the model's tool call has arguments that are not JSON, and their \
+                               start was already sent: ask again";
+                self.fault = Some(Error::bad_gateway("malformed_arguments", message).retryable());
+            }
         }
         typed_event(&mut self.out, "content_block_stop", |event| _ = event.field("index", index));
     }
@@ -100,16 +107,8 @@ impl Writer for Messages {
     }
 
     fn end(&mut self, answer: &Answer) {
-        // The SDKs make an object of the start of one, and an agent would run that as the call.
-        let is_open = |call: &ToolCall| json::object_begun_in(&call.arguments).is_some();
-        let finish = match answer.finish {
-            Finish::Stop | Finish::StopSequence(_) if answer.message.tool_calls().any(is_open) => {
-                &Finish::Length
-            }
-            ref finish => finish,
-        };
         typed_event(&mut self.out, "message_delta", |event| {
-            event.object("delta", |delta| stop(delta, finish, answer));
+            event.object("delta", |delta| stop(delta, answer));
             usage::write(event, Api::Messages, &answer.usage);
         });
         typed_event(&mut self.out, "message_stop", |_| {});
@@ -121,9 +120,13 @@ impl Writer for Messages {
         self.out.extend_from_slice(b"\n\n");
     }
 
+    fn fault(&mut self) -> Option<Error> {
+        self.fault.take()
+    }
+
     fn whole(&self, out: &mut ObjectWriter, answer: &Answer) {
         message(out, &self.head, &answer.message.parts, answer.finish.is_cut());
-        stop(out, &answer.finish, answer);
+        stop(out, answer);
         usage::write(out, Api::Messages, &answer.usage);
     }
 }
@@ -149,16 +152,24 @@ fn block(out: &mut ObjectWriter, head: &Head, part: &Part, unsealed: &str, cut: 
         }
         Part::ToolCall(call) => {
             let name = head.tool(&call.name).map_or(&call.name, |tool| &tool.own_name);
-            let begun = if cut { json::object_begun_in(&call.arguments) } else { None };
-            let input = begun.unwrap_or_else(|| shared_out::arguments_object(&call.arguments));
-            request_out::tool_use(out, call, name, &input);
+            request_out::tool_use(out, call, name, &input(call, cut));
         }
         Part::Media(_) => {}
     }
 }
 
-fn stop(out: &mut ObjectWriter, finish: &Finish, answer: &Answer) {
-    let (reason, sequence) = match finish {
+fn input(call: &ToolCall, cut: bool) -> Json {
+    let begun = if cut { json::object_begun_in(&call.arguments) } else { None };
+    begun.unwrap_or_else(|| shared_out::arguments_object(&call.arguments))
+}
+
+fn begins_an_object(piece: &str) -> bool {
+    let slip = serde_json::from_str::<IgnoredAny>(piece).err();
+    piece.trim_start().starts_with('{') && slip.is_none_or(|slip| slip.is_eof())
+}
+
+fn stop(out: &mut ObjectWriter, answer: &Answer) {
+    let (reason, sequence) = match &answer.finish {
         Finish::Length => ("max_tokens", None),
         Finish::Filtered => ("refusal", None),
         _ if answer.message.tool_calls().next().is_some() => ("tool_use", None),

@@ -267,7 +267,7 @@ fn item(out: &mut ObjectWriter, head: &Head, index: usize, part: &Part, status: 
     match part {
         Part::Text(text) => {
             out.kind("message").field("role", "assistant").list("content", |content| {
-                if !text.is_empty() {
+                if status != "in_progress" {
                     content.object(|out| output_text(out, text));
                 }
             });
