@@ -111,6 +111,47 @@ async fn a_fork_keeps_its_place_through_a_restart() {
     assert_eq!(field(&gateway.calls(&session).await, "mode"), ["replay", "replay", "live"]);
 }
 
+/// A gateway that replays calls with these statuses and replies, by order.
+async fn replaying(replies: &[(u16, &str)]) -> Gateway {
+    let folder = Folder::with_config(
+        "[sidecar.old]\nkind = 'replay'\nfrom = 'calls.jsonl'\nmatch = 'order'\n",
+    );
+    folder.write("calls.jsonl", snapshot(replies));
+    Gateway::start(folder, &[]).await
+}
+
+fn snapshot(replies: &[(u16, &str)]) -> String {
+    let calls = replies.iter().map(|(status, text)| {
+        let reply = json!({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]});
+        json!({"method": "POST", "path": CHAT, "status": status, "request": HELLO, "response": reply.to_string()})
+    });
+    json!({"session": "old", "calls": calls.collect::<Vec<_>>()}).to_string()
+}
+
+#[tokio::test]
+async fn a_recorded_error_is_not_served_again_after_a_restart() {
+    let mut gateway = replaying(&[(429, "busy"), (200, "fine")]).await;
+    let session = gateway.session().await;
+    assert_eq!(session.chat(HELLO).await.status(), 429);
+    gateway.kill().await;
+    gateway.restart().await;
+    assert_eq!(session.chat(HELLO).await.status(), 200);
+}
+
+#[tokio::test]
+async fn an_open_session_refuses_another_snapshot_until_its_own_is_back() {
+    let own = [(200, "one"), (200, "two")];
+    let mut gateway = replaying(&own).await;
+    let session = gateway.session().await;
+    assert_eq!(session.chat(HELLO).await.status(), 200);
+    for (replies, says) in [([(200, "uno"), (200, "dos")], "another snapshot"), (own, "two")] {
+        gateway.kill().await;
+        gateway.folder.write("calls.jsonl", snapshot(&replies));
+        gateway.restart().await;
+        assert_has(&session.chat(HELLO).await.text().await.unwrap(), &[says]);
+    }
+}
+
 #[tokio::test]
 async fn a_redacted_export_replays_from_a_sidecar_that_stands_alone() {
     let (folder, _) = record(&["say it to Ann Lee"], &["--redact", "Ann Lee"]).await;

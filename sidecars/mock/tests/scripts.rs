@@ -162,3 +162,16 @@ fn a_broken_script_names_its_file_and_line() {
         assert!(error.contains(&format!("script.toml{expected}")), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_date_in_arguments_is_a_string_and_a_number_that_json_lacks_is_refused() {
+    let script =
+        |value| format!("[[rule]]\ntool_calls = [{{ name = 'f', arguments = {{ a = {value} }} }}]");
+    let mock = load(&script("[2027-01-02, { at = 2027-01-02T03:04:05Z }, 1.5, 2]")).unwrap();
+    let reply = text_of(say(&mock, Api::Messages, "go", false).await).await;
+    assert_eq!(
+        serde_json::from_str::<Value>(&reply).unwrap()["content"][0]["input"]["a"],
+        json!(["2027-01-02", {"at": "2027-01-02T03:04:05Z"}, 1.5, 2])
+    );
+    assert!(load(&script("[nan]")).err().unwrap().contains("script.toml:1: JSON has no `nan`"));
+}

@@ -1,21 +1,19 @@
 //! Chooses the recorded call that answers a request, or that the request goes live.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use bytes::Bytes;
-use rollway_wire::{Error, Request, SessionState, session_id};
-use serde::{Deserialize, Serialize};
+use rollway_wire::{Error, Request, session_id};
 
 use crate::Match;
 use crate::difference::first_difference;
-use crate::fingerprint::Fingerprinter;
 use crate::ignore::Ignore;
+use crate::place::Place;
 use crate::shape::{Likeness, Shape};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Snapshot, target};
 
 /// How far from a session's place a call is looked for, each way.
 const REACH: usize = 64;
@@ -37,46 +35,10 @@ struct Deck {
     dealt: AtomicUsize,
 }
 
-/// It is also the note that a call leaves.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy)]
 pub enum Choice {
     Replay { call: usize },
     Live,
-}
-
-/// How far a session has come.
-#[derive(Default)]
-pub struct Place {
-    served: BTreeSet<usize>,
-    latest: Option<usize>,
-    has_gone_live: bool,
-    fingerprinter: Fingerprinter,
-}
-
-impl SessionState for Place {
-    const TOPIC: &'static str = "replay";
-
-    fn apply(&mut self, note: Bytes) {
-        serde_json::from_slice(&note).into_iter().for_each(|choice| self.take(choice));
-    }
-}
-
-impl Place {
-    fn take(&mut self, choice: Choice) {
-        match choice {
-            Choice::Replay { call } => {
-                self.served.insert(call);
-                self.latest = Some(call);
-            }
-            Choice::Live => self.has_gone_live = true,
-        }
-    }
-
-    /// The agent hung up before the reply's end, so it may ask again.
-    pub fn give_back(&mut self, call: usize) {
-        self.served.remove(&call);
-    }
 }
 
 impl Chooser {
@@ -90,8 +52,12 @@ impl Chooser {
     }
 
     pub fn choose(&self, request: &Request, place: &mut Place) -> Result<Choice, Error> {
+        place.check_against(&self.snapshot)?;
         let choice = self.decide(request, place)?;
-        place.take(choice);
+        match choice {
+            Choice::Replay { call } => place.serve(call),
+            Choice::Live => place.has_gone_live = true,
+        }
         Ok(choice)
     }
 
@@ -112,7 +78,11 @@ impl Chooser {
                 Ok(Choice::Live)
             }
             Some(call) => Ok(Choice::Replay { call }),
-            None if place.has_gone_live && !self.owes_a_turn(recording, place) => Ok(Choice::Live),
+            None if !self.owes_a_turn(recording, place)
+                && (place.has_gone_live || self.goes_on(request, place)) =>
+            {
+                Ok(Choice::Live)
+            }
             None => Err(self.miss(request, recording, place)?),
         }
     }
@@ -123,27 +93,26 @@ impl Chooser {
             let calls = &self.snapshot.calls[self.snapshot.recordings[recording].calls.clone()];
             calls.partition_point(|call| call.number <= last)
         };
-        // A call that failed stores no note, so a restart forgets that it was served.
-        let passed = recording.zip(place.latest).map_or(0..0, |(recording, latest)| {
-            let Range { start, end } = self.snapshot.recordings[recording].calls;
-            start..latest.min(end)
-        });
-        let forgotten =
-            passed.filter(|&call| !place.served.contains(&call) && !self.succeeded(call));
-        place.served.len() + forgotten.count() >= recording.map_or(last, before_fork)
+        place.served.len() >= recording.map_or(last, before_fork)
     }
 
     /// Whether a conversation is still short of the fork. A side call may never come.
     fn owes_a_turn(&self, recording: Option<usize>, place: &Place) -> bool {
         let Some((last, recording)) = self.fork_after.zip(recording) else { return true };
         self.near(recording, place)
-            .filter(|&call| self.snapshot.calls[call].number <= last && self.succeeded(call))
+            .filter(|&call| {
+                !self.snapshot.calls[call].failed && self.snapshot.calls[call].number <= last
+            })
             .any(|call| !place.served.contains(&call) && !self.opens(call))
     }
 
-    fn succeeded(&self, call: usize) -> bool {
-        let call = &self.snapshot.calls[call];
-        call.status.is_success() && !call.was_cut
+    /// Whether the request has a later reply in its history than any replayed call had.
+    fn goes_on(&self, request: &Request, place: &Place) -> bool {
+        let echo = Shape::of(&target_of(request), request.body()).echo;
+        let had = |&call: &usize| self.snapshot.shape(call).is_ok_and(|shape| shape.echo == echo);
+        echo.is_some()
+            && !place.served.is_empty()
+            && !place.served.iter().rev().take(REACH).any(had)
     }
 
     /// Whether the call continues no earlier reply.
@@ -174,7 +143,6 @@ impl Chooser {
         };
         let own = recording.map(within).filter(|own| !own.is_empty());
         let equal = own.unwrap_or_else(|| within(self.snapshot.calls[all[0]].recording));
-        // One that failed leaves no note, so the count goes from the last that was served.
         let range = *equal.first()?..=*equal.last()?;
         let mut served = place.served.range(range).rev();
         let last_served = served.find_map(|call| equal.binary_search(call).ok());
@@ -201,6 +169,13 @@ impl Chooser {
                 best = best.max(Some((asked.likeness(shape), Reverse(call), shape.echo)));
             }
         }
+        // A shared probe may have led here, and another recording's task must not be answered.
+        let is_found_by_task = !is_named && self.snapshot.recordings.len() > 1;
+        let is_another_task = |call| {
+            self.opening(recording).any(|(at, shape)| at == call && shape.task != asked.task)
+        };
+        let best =
+            best.filter(|(_, Reverse(call), _)| !(is_found_by_task && is_another_task(*call)));
         // A side call on top of an old turn must not take the reply of the next turn.
         let fitting = best.filter(|(Likeness { fits, .. }, _, echo)| {
             *fits && (*echo == asked.echo || !was_answered && !place.has_gone_live)
@@ -227,14 +202,17 @@ impl Chooser {
         Some(recording)
     }
 
+    /// The calls by whose tasks a recording is found.
+    fn opening(&self, recording: usize) -> impl Iterator<Item = (usize, &Shape)> {
+        let calls = self.snapshot.recordings[recording].calls.clone().take(OPENING_CALLS);
+        let shapes = calls.map_while(|call| Some((call, self.snapshot.shape(call).ok()?)));
+        shapes.take_while(|(_, shape)| shape.echo.is_none())
+    }
+
     fn decks(&self) -> HashMap<u64, Deck> {
         let mut decks = HashMap::<_, Deck>::new();
-        for (number, recording) in self.snapshot.recordings.iter().enumerate() {
-            let opening = recording.calls.clone().take(OPENING_CALLS);
-            let shapes = opening.map_while(|call| self.snapshot.shape(call).ok());
-            for task in
-                shapes.take_while(|shape| shape.echo.is_none()).filter_map(|shape| shape.task)
-            {
+        for number in 0..self.snapshot.recordings.len() {
+            for task in self.opening(number).filter_map(|(_, shape)| shape.task) {
                 let recordings = &mut decks.entry(task).or_default().recordings;
                 if recordings.last() != Some(&number) {
                     recordings.push(number);
@@ -278,7 +256,10 @@ impl Chooser {
             Match::Exact => {
                 "If that field varies between runs, name it in `ignore`, or use match = \"order\""
             }
-            Match::Order if recording.is_none() && snapshot.recordings.len() > 1 => {
+            Match::Order
+                if (recording.is_none() || asked.echo.is_none())
+                    && snapshot.recordings.len() > 1 =>
+            {
                 "The snapshot has several sessions; name one with `session` or --from-session"
             }
             Match::Order => "The agent has left the recording; `fork_after` goes live from a call",
@@ -294,5 +275,5 @@ impl Chooser {
 }
 
 fn target_of(request: &Request) -> String {
-    format!("{} {}", request.method(), request.uri().path())
+    target(request.method().as_str(), request.uri().path(), request.uri().query())
 }

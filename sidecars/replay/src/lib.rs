@@ -4,6 +4,7 @@ mod choose;
 mod difference;
 mod fingerprint;
 mod ignore;
+mod place;
 mod play;
 mod redact;
 mod shape;
@@ -20,8 +21,9 @@ use rollway_wire::{Call, Error, Handler, Hop, Mode, PerSession, Reply, Request, 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use self::choose::{Choice, Chooser, Place};
+use self::choose::{Choice, Chooser};
 use self::ignore::Ignore;
+use self::place::{Note, Place};
 use self::play::Played;
 pub use self::redact::{Pattern, Redactor};
 use self::snapshot::Snapshot;
@@ -145,10 +147,18 @@ impl Replay {
     fn find(self: Arc<Self>, request: Arc<Request>) -> Result<Option<Played>, Error> {
         let masked = self.redactor.request(&request);
         let choice = self.places.with(&request, |place| self.chooser.choose(&masked, place))?;
-        Call::of(&request).inspect(|call| call.note::<Place>(json!(choice).to_string()));
-        let Choice::Replay { call, .. } = choice else { return Ok(None) };
+        let Choice::Replay { call } = choice else {
+            Call::of(&request).inspect(|call| call.note::<Place>(json!(Note::Live).to_string()));
+            return Ok(None);
+        };
         let snapshot = &self.chooser.snapshot;
         let (recorded, body) = (&snapshot.calls[call], snapshot.response(call)?);
+        let note = json!(Note::Replay { call, mark: snapshot.mark(call, &body) }).to_string();
+        match Call::of(&request) {
+            Some(call) if recorded.failed => call.note_even_if_failed::<Place>(note),
+            Some(call) => call.note::<Place>(note),
+            None => {}
+        }
         let replay = self.clone();
         let give_back = move || replay.places.with(&request, |place| place.give_back(call));
         Ok(Some(Played::new(recorded, body, Box::new(give_back))))

@@ -83,10 +83,16 @@ impl Redactor {
     /// The request as it would stand in a snapshot with the same patterns.
     pub(crate) fn request<'a>(&self, request: &'a Request) -> Cow<'a, Request> {
         let text = str::from_utf8(request.body()).ok().filter(|_| !self.0.is_empty());
-        match text.and_then(|text| self.body(text)) {
-            Some(masked) => Cow::Owned(request.clone().map(|_| masked.into())),
-            None => Cow::Borrowed(request),
+        let mut masked = Cow::Borrowed(request);
+        if let Some(body) = text.and_then(|text| self.body(text)) {
+            *masked.to_mut().body_mut() = body.into();
         }
+        let query = request.uri().query().and_then(|query| self.text(query, 0));
+        let path = request.uri().path();
+        if let Some(uri) = query.and_then(|query| format!("{path}?{query}").parse().ok()) {
+            *masked.to_mut().uri_mut() = uri;
+        }
+        masked
     }
 
     /// This and the methods below give None when nothing matches.

@@ -13,7 +13,7 @@ const SAME_JOB: usize = 5;
 
 #[derive(Default)]
 pub struct Shape {
-    /// The method and the path.
+    /// The method, the path and the query.
     target: String,
     body: u64,
     streams: bool,
@@ -47,7 +47,8 @@ pub struct Likeness {
 
 impl Shape {
     pub fn of(target: &str, body: &Bytes) -> Self {
-        let api = target.strip_prefix("POST ").and_then(Api::of_path);
+        let path = target.strip_prefix("POST ").and_then(|rest| rest.split('?').next());
+        let api = path.and_then(Api::of_path);
         let conversation = api.and_then(|api| Decoder::default().decode(api, body).ok());
         let shape = conversation.as_ref().map(Self::of_conversation).unwrap_or_default();
         Self { target: target.into(), body: xxh3_64(body), ..shape }

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use http::{HeaderValue, StatusCode};
 use rollway_wire::Error;
 use serde::Deserialize;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::SetupError;
 use crate::fingerprint::{Fingerprint, Fingerprinter};
@@ -48,11 +49,13 @@ pub struct Recorded {
     pub recording: usize,
     /// Its place in the recording's list, from 1.
     pub number: usize,
-    /// The method and the path.
+    /// See [`target`].
     pub target: String,
     pub status: StatusCode,
     pub content_type: Option<HeaderValue>,
     pub was_cut: bool,
+    /// By its status, by an error event, or by breaking off.
+    pub failed: bool,
     pub first_byte: Duration,
     pub duration: Duration,
     request: Body,
@@ -80,6 +83,7 @@ struct Line {
 struct Entry {
     method: String,
     path: String,
+    query: Option<String>,
     status: Option<Status>,
     #[serde(default)]
     outcome: String,
@@ -196,7 +200,7 @@ impl Snapshot {
                 body(entry.request).zip(body(entry.response)).ok_or_else(|| {
                     SetupError(format!("{}: a body is a number; {HOW_TO_WRITE}", self.name))
                 })?;
-            let target = format!("{} {}", entry.method, entry.path);
+            let target = target(&entry.method, &entry.path, entry.query.as_deref());
             if let Some(Fingerprint { whole, conversation }) = request.fingerprint {
                 let place = self.calls.len();
                 self.by_request.entry((target.clone(), whole)).or_default().push(place);
@@ -210,6 +214,7 @@ impl Snapshot {
                 status,
                 content_type: content_type.and_then(|kind| kind.try_into().ok()),
                 was_cut: entry.outcome == "cut",
+                failed: !status.is_success() || matches!(&*entry.outcome, "cut" | "error"),
                 first_byte: time(entry.ttft_ms),
                 duration: time(entry.duration_ms),
                 request,
@@ -242,6 +247,12 @@ impl Snapshot {
         Ok(shape.get_or_init(|| Shape::of(target, &request)))
     }
 
+    /// Tells the call, whose reply is `response`, from the one in its place in another snapshot.
+    pub fn mark(&self, call: usize, response: &[u8]) -> u64 {
+        let session = &self.recordings[self.calls[call].recording].session;
+        xxh3_64_with_seed(response, xxh3_64(session.as_bytes()))
+    }
+
     /// How a message names a call.
     pub fn describe(&self, call: usize) -> String {
         let Recorded { recording, number, request, .. } = &self.calls[call];
@@ -266,6 +277,14 @@ impl Snapshot {
         }
         Ok(data_encoding::BASE64.decode(text.as_bytes()).map_err(|error| failed(&error))?.into())
     }
+}
+
+/// The method, the path, and the query with its parameters in the order of their names.
+pub fn target(method: &str, path: &str, query: Option<&str>) -> String {
+    let mut parameters: Vec<_> = query.unwrap_or_default().split_terminator('&').collect();
+    parameters.sort_by_key(|&parameter| parameter.split('=').next());
+    let mark = if parameters.is_empty() { "" } else { "?" };
+    format!("{method} {path}{mark}{}", parameters.join("&"))
 }
 
 const HOW_TO_WRITE: &str = "`rollway trace --view calls --out FILE` writes a snapshot";

@@ -107,8 +107,9 @@ impl Script {
             .ok_or_else(|| self.miss(asked))?;
         if rule.times.is_some() {
             *uses.0.entry(*line).or_default() += 1;
-            // Every count, since a call that a rule fails stores no note of its own.
-            call.inspect(|call| call.note::<Uses>(serde_json::json!(uses.0).to_string()));
+            // Every count, since the note of a call that is given up does not count.
+            let counts = serde_json::json!(uses.0).to_string();
+            call.inspect(|call| call.note_even_if_failed::<Uses>(counts));
         }
         Ok(rule)
     }

@@ -44,7 +44,7 @@ pub struct Rule {
 struct ScriptedCall {
     name: String,
     /// A table, or a string to give as it is, so that a script can hold broken JSON.
-    arguments: Option<Value>,
+    arguments: Option<toml::Value>,
     id: Option<String>,
 }
 
@@ -54,7 +54,7 @@ impl Rule {
         let breaks = [self.error_after, self.cut_after, self.stall_after].iter().flatten().count();
         let details =
             self.message.is_some() || self.retry_after_s.is_some() || self.error_after.is_some();
-        let mut arguments = self.tool_calls.iter().filter_map(|call| call.arguments.as_ref());
+        let arguments = || self.tool_calls.iter().filter_map(|call| call.arguments.as_ref());
         Err(match self.status {
             Some(..400 | 600..) => "`status` is an error's, from 400 to 599",
             Some(_) if (speaks || breaks > 0) && self.error_after.is_none() => {
@@ -68,8 +68,11 @@ impl Rule {
             _ if self.stall_ms.is_some() && self.stall_after.is_none() => {
                 "`stall_ms` needs `stall_after`"
             }
-            _ if arguments.any(|given| !given.is_object() && !given.is_string()) => {
+            _ if arguments().any(|given| !given.is_table() && !given.is_str()) => {
                 "a tool call's `arguments` are a table or a string"
+            }
+            _ if arguments().any(|given| to_json(given).is_none()) => {
+                "JSON has no `nan` or `inf`; give `arguments` as a string to send one"
             }
             _ => return Ok(()),
         })
@@ -128,7 +131,7 @@ impl Rule {
             Part::ToolCall(ToolCall {
                 id: call.id.as_deref().map_or_else(|| mint_id("call_"), Into::into),
                 name: call.name.as_str().into(),
-                arguments: match &call.arguments {
+                arguments: match call.arguments.as_ref().and_then(to_json) {
                     Some(Value::String(spelled)) => spelled.as_str().into(),
                     Some(table) => table.to_string().into(),
                     None => "{}".into(),
@@ -136,6 +139,19 @@ impl Rule {
             })
         });
         thinking.into_iter().chain(text).chain(calls).collect()
+    }
+}
+
+/// A date or a time becomes a string. None if it holds a number that JSON lacks.
+fn to_json(value: &toml::Value) -> Option<Value> {
+    match value {
+        toml::Value::Datetime(date) => Some(date.to_string().into()),
+        toml::Value::Float(number) => serde_json::Number::from_f64(*number).map(Value::Number),
+        toml::Value::Array(items) => items.iter().map(to_json).collect(),
+        toml::Value::Table(fields) => {
+            fields.iter().map(|(name, value)| Some((name.clone(), to_json(value)?))).collect()
+        }
+        plain => serde_json::to_value(plain).ok(),
     }
 }
 

@@ -25,13 +25,13 @@ pub struct Request {
 pub fn answer(engine: &Engine, request: Request) -> Result<Response, String> {
     let (limit, read) = (engine.config.context_length, request.prompt.len());
     let most = request.max_tokens.unwrap_or(LENGTH_IF_UNSET);
-    if read >= limit {
+    if read > limit {
         return Err(format!(
             "This model's maximum context length is {limit} tokens. However, your prompt \
              contains {read} input tokens."
         ));
     }
-    if most == 0 {
+    if most.min(limit - read) == 0 {
         return Err("max_tokens must be at least 1, got 0.".into());
     }
     if most > limit {

@@ -134,3 +134,17 @@ async fn a_named_session_keeps_to_its_recording_after_borrowing_a_call() {
     let replay = Replay::open(a + &line("B", &[call("2", "B")]), json!({})).unwrap();
     assert_eq!([replay.ask_as("B", "1").await, replay.ask_as("B", "2").await], ["only A", "B"]);
 }
+
+#[tokio::test]
+async fn the_query_counts_and_the_order_of_its_parameters_does_not() {
+    let mut recorded = call(chat("", &["go"]), "reply");
+    recorded["query"] = json!("a=[redacted]&b=2");
+    for matching in ["exact", "order"] {
+        let replay = Replay::of(&[recorded.clone()], json!({"match": matching, "redact": ["Ann"]}));
+        for (query, answered) in [("", false), ("?a=Ann&b=3", false), ("?b=2&a=Ann", true)] {
+            let request = http::Request::post(format!("/v1/chat/completions{query}"));
+            let request = request.body(chat("", &["go"]).to_string().into()).unwrap();
+            assert_eq!(replay.hop.send(request).await.is_ok(), answered, "{matching} {query}");
+        }
+    }
+}

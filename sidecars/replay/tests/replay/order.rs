@@ -114,3 +114,22 @@ async fn of_calls_that_are_otherwise_alike_the_identical_one_answers() {
         Replay::of(&[call(judge(1), "one"), call(judge(2), "two")], json!({"match": "order"}));
     assert_eq!([replay.ask(judge(2)).await, replay.ask(judge(1)).await], ["two", "one"]);
 }
+
+#[tokio::test]
+async fn a_task_in_no_recording_does_not_follow_the_one_that_answered_its_probe() {
+    let probe = chat("Probe", &["quota"]);
+    let recording = |task| line(task, &[call(&probe, "fine"), call(chat("Work", &[task]), task)]);
+    let replay = Replay::open(recording("A") + &recording("B"), json!({"match": "order"})).unwrap();
+    assert_eq!(replay.ask(&probe).await, "fine");
+    assert_has(&replay.ask(chat("Work", &["C"])).await, &["replay_miss", "--from-session"]);
+}
+
+#[tokio::test]
+async fn a_fork_at_the_last_call_goes_live_though_a_side_call_never_comes() {
+    let replay = Replay::of(&recorded()[..3], json!({"match": "order", "fork_after": 3}));
+    for (turn, reply) in (1..).zip(["A", "B"]) {
+        assert_eq!(replay.ask(main_turn(2, turn)).await, reply);
+    }
+    assert_has(&replay.ask(main_turn(2, 2)).await, &["replay_miss"]);
+    assert_eq!(replay.ask(main_turn(2, 3)).await, "live");
+}
