@@ -67,6 +67,12 @@ pub async fn wire(config: Config, program: &Path) -> anyhow::Result<(Wiring, Rou
 }
 
 impl Wiring {
+    /// Refuses a session's `set` that a hop would refuse at each call.
+    pub fn check_set(&self, session: &Fields) -> Result<(), rollway_wire::Error> {
+        let mut titos = self.hops.values().filter(|wired| wired.vocabulary.is_some());
+        titos.try_for_each(|tito| rollway_tito::check_set(&tito.set, session))
+    }
+
     async fn make(&self, name: &str, config: HopConfig, program: &Path) -> anyhow::Result<Wired> {
         let kind = config.kind.name();
         let after = config.next.as_ref().map(|next| &self.hops[next]);

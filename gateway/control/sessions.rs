@@ -39,6 +39,9 @@ fn without_secrets(meta: Value) -> Value {
 }
 
 pub async fn create(control: State, Body(asked): Body<NewSession>) -> Answer<Created<Access>> {
+    if let Some((running, set)) = control.running.as_ref().zip(asked.set.as_ref()) {
+        running.wiring.check_set(set).map_err(|error| bad_request(format!("in `set`: {error}")))?;
+    }
     let asked = NewSession { meta: asked.meta.map(without_secrets), ..asked };
     let made = control.sessions.blocking(|sessions| sessions.create(asked)).await?;
     Ok(Created(access(&control, made)))

@@ -7,7 +7,6 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::StatusCode;
 use http_body::{Body as _, Frame};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
@@ -170,7 +169,7 @@ impl Gate {
         };
         let reply = self.next.send(request);
         let mut response = match &abort {
-            Some(abort) => abort.run_until_cancelled(reply).await.ok_or_else(paused)?,
+            Some(abort) => abort.run_until_cancelled(reply).await.ok_or_else(Error::paused)?,
             None => reply.await,
         }?;
         if let Some(version) = version {
@@ -184,11 +183,6 @@ impl Gate {
     }
 }
 
-fn paused() -> Error {
-    Error::new(StatusCode::SERVICE_UNAVAILABLE, Error::PAUSED, "stopped for a weight update")
-        .retryable()
-}
-
 impl Handler for Gate {
     fn handle(self: Arc<Self>, request: Request) -> Reply {
         match self.enter(Call::of(&request)) {
@@ -196,7 +190,7 @@ impl Handler for Gate {
             Err(promise) => Box::pin(async move {
                 let waiting =
                     (self.queue.join(), Span::of(&request).map(|span| span.child("queue")));
-                let permit = promise.await.map_err(|_| paused())?;
+                let permit = promise.await.map_err(|_| Error::paused())?;
                 drop(waiting);
                 self.pass(request, permit).await
             }),
@@ -242,7 +236,7 @@ impl http_body::Body for Permitted {
         if polled.is_pending()
             && self.abort.as_mut().is_some_and(|abort| abort.as_mut().poll(cx).is_ready())
         {
-            polled = Poll::Ready(Some(Err(paused())));
+            polled = Poll::Ready(Some(Err(Error::paused())));
         }
         if let Poll::Ready(None | Some(Err(_))) = polled {
             self.open = None;

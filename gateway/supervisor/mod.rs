@@ -166,17 +166,19 @@ impl Supervised {
     }
 
     async fn call(&self, request: Request) -> Result<Response, Error> {
-        let mut expected = self.launch.next.as_ref().and_then(|next| next.expect(&request));
+        match self.launch.next.as_ref().and_then(|next| next.expect(&request)) {
+            Some(expected) => expected.during(self.deliver(request)).await,
+            None => self.deliver(request).await,
+        }
+    }
+
+    async fn deliver(&self, request: Request) -> Result<Response, Error> {
         let (mut resent, mut waited) = (false, false);
         loop {
             let (upstream, sent_at) = (self.running().await?, Instant::now());
-            let error = match (upstream.send(&request).await, expected) {
-                (Ok(response), Some(expected)) => return Ok(expected.until_the_end_of(response)),
-                (Ok(response), None) => return Ok(response),
-                (Err(error), still) => {
-                    expected = still;
-                    error
-                }
+            let error = match upstream.send(&request).await {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
             };
             let refused = error.cause == UNREACHABLE;
             // A process that is dying still accepts connections, and then resets them unread.

@@ -3,10 +3,14 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Once, OnceLock};
 
+use futures_util::{StreamExt, stream};
 use http::{Method, StatusCode, Uri};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use rollway_wire::{Body, Call, Error, Fields, Hop, Request, Response, Settled, WeightVersion};
+use rollway_wire::{
+    Body, Call, Error, Fields, Hop, Interruptible, Request, Response, Settled, WeightVersion, body,
+};
+use tokio_util::sync::CancellationToken;
 
 use crate::net::headers::REQUEST_ID;
 use crate::net::{Address, Door, Listener, Server, encoding};
@@ -23,6 +27,8 @@ struct Visit {
     span: Option<Span>,
     settled: bool,
     version: Arc<OnceLock<WeightVersion>>,
+    /// For a request that a pause may stop: cancelled when one does.
+    paused: Option<CancellationToken>,
 }
 
 impl Visit {
@@ -65,10 +71,11 @@ impl NextDoor {
             span: Span::of(request).cloned(),
             settled: request.extensions().get::<Settled>().is_some(),
             version: Arc::default(),
+            paused: request.extensions().get::<Interruptible>().map(|_| CancellationToken::new()),
         };
-        let version = visit.version.clone();
+        let (version, paused) = (visit.version.clone(), visit.paused.clone());
         self.calls.lock().insert(request_id.clone(), visit);
-        Some(Expected { calls: self.calls.clone(), request_id, version })
+        Some(Expected { calls: self.calls.clone(), request_id, version, paused })
     }
 }
 
@@ -96,11 +103,22 @@ async fn pass_on(
     if visit.settled {
         request.extensions_mut().insert(Settled);
     }
-    let response = next.send(request).await?;
+    if visit.paused.is_some() {
+        request.extensions_mut().insert(Interruptible);
+    }
+    // The hop before the sidecar continues the generation, so the sidecar must not.
+    let notice = move |error: Error| match &visit.paused {
+        Some(paused) if error.cause == Error::PAUSED => {
+            paused.cancel();
+            Error { retry: false, ..error }
+        }
+        _ => error,
+    };
+    let response = next.send(request).await.map_err(&notice)?;
     if let Some(version) = response.extensions().get::<WeightVersion>() {
         visit.version.get_or_init(|| version.clone());
     }
-    Ok(response)
+    Ok(response.map(|body| body.map_err(notice).boxed_unsync()))
 }
 
 fn admit_unattributed(calls: &Calls, forced: &Fields) -> Result<(), Error> {
@@ -127,11 +145,32 @@ pub struct Expected {
     calls: Calls,
     request_id: String,
     version: Arc<OnceLock<WeightVersion>>,
+    paused: Option<CancellationToken>,
 }
 
 impl Expected {
+    /// The sidecar's reply. Once a pause has stopped the request behind it, whatever the sidecar
+    /// makes of that is replaced by the pause's own error.
+    pub async fn during(
+        self,
+        reply: impl Future<Output = Result<Response, Error>>,
+    ) -> Result<Response, Error> {
+        let Some(paused) = self.paused.clone() else {
+            return Ok(self.until_the_end_of(reply.await?));
+        };
+        let replied = paused.run_until_cancelled(reply).await.filter(|_| !paused.is_cancelled());
+        let response = replied.ok_or_else(Error::paused)??.map(|body| {
+            let chunks = body.into_data_stream().take_until(paused.clone().cancelled_owned());
+            let end = stream::iter([()]).filter_map(move |()| {
+                std::future::ready(paused.is_cancelled().then(|| Err(Error::paused())))
+            });
+            body::stream(chunks.chain(end))
+        });
+        Ok(self.until_the_end_of(response))
+    }
+
     /// A sidecar may answer first and ask afterwards.
-    pub fn until_the_end_of(self, mut response: Response) -> Response {
+    fn until_the_end_of(self, mut response: Response) -> Response {
         if let Some(version) = self.version.get() {
             response.extensions_mut().insert(version.clone());
         }

@@ -10,6 +10,7 @@ import openai
 import pytest
 from tokenizers import Tokenizer
 
+from harness import llama
 from harness.tito import chat, trained
 from harness.tools import CHECKOUT, SMOLLM2, TOOLS
 
@@ -79,6 +80,14 @@ def test_ten_turns_are_one_sample_that_a_forward_pass_gives_back(gateway, shell)
     for name, group in [("sampled", gaps.values()), (replies[0], [gaps[at] for at in partial])]:
         print(f"{name}: {len(group)} tokens, mean {mean(group):.4f}, worst {max(group):.4f}")
     assert mean(gaps.values()) < 0.01 and max(gaps.values()) < 0.15
+
+
+def test_the_servers_own_seed_does_not_apply(serve, shell):
+    url = llama.start(shell, "--seed", "1")
+    gateway = serve("--upstream", url, "--tito", SMOLLM2, "--engine", "llama.cpp")
+    request = {"messages": [{"role": "user", "content": "Hi."}], "temperature": 5, "max_tokens": 6}
+    key = gateway.new_session()["key"]
+    assert chat(gateway.url, key, **request) != chat(gateway.url, key, **request)
 
 
 def test_a_prompt_past_the_context_is_an_overflow(gateway):

@@ -50,7 +50,7 @@ TOOLS_OFFERED = [
     for name, properties, required in [("list", PARAMETERS, ["path"]), ("wait", {}, [])]
 ]
 ARGUMENTS = {"path": '12\n"水"', "depth": 2, "names": ["a"], "options": {"all": True}}
-SYSTEM = {"role": "system", "content": " Be brief.\x1f\n"}
+SYSTEM = {"role": "system", "content": " Be brief. Use list or wait.\x1f\n"}
 QUESTION = {"role": "user", "content": "\nWhat's in  here? 🦀 {{ x }}\r\n"}
 
 
@@ -128,6 +128,8 @@ def test_prompts_equal_transformers_and_calls_are_read(path, serve, engine, tmp_
         ask(gateway.new_session()["key"], start, tools)
         assert_prompt(render(start, tools))
     given = [QUESTION, {"role": "assistant", "content": "No."}, QUESTION]
+    if "deepseek" in path:  # Its template lists no tools, so the system text must.
+        given.insert(0, SYSTEM)
     ask(gateway.new_session()["key"], given + exchange("functions.list:0", True))
     assert_prompt(render(given + exchange("functions.list:0", as_text)))
 

@@ -11,7 +11,7 @@ use crate::sampling::Sampling;
 use crate::{History, Tito};
 
 pub const TOOLS_NOT_SHOWN: &str = "the chat template does not show the model the tools of a \
-    request: name one that does with `template`, or describe them in the system text";
+    request: name one that does with `template`, or describe each by name in the system text";
 
 /// Where tokenizers tend to differ: digits, runs of space, code, other scripts, accents.
 const TEXT: &str = "Say 'hi'. It's 1234567 + 8.9!\n\n\tfn main() {  }\r\n naïve Ωμέγα 水 🦀";
@@ -52,7 +52,7 @@ impl Tito {
             None => "no tool calls are known for this template, so a call with tools is refused \
                      unless `family` is set"
                 .into(),
-            Some(_) if !model.shows_tools() => format!("warning: {TOOLS_NOT_SHOWN}"),
+            Some(_) if !self.shows_tools => format!("warning: {TOOLS_NOT_SHOWN}"),
             Some(family) => format!("tool calls are read as family {}", serde_json::json!(family)),
         });
         Ok(findings)

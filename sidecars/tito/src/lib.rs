@@ -58,6 +58,11 @@ impl Vocabulary {
     }
 }
 
+/// Refuses a `set` under which every call would be refused.
+pub fn check_set(upstream: &Fields, session: &Fields) -> Result<(), Error> {
+    Sampling::settle(&Conversation::default(), [upstream, session]).map(drop)
+}
+
 /// `folder` holds the tokenizer. `set` is that of the upstream behind `next`.
 pub fn new(
     config: &Config,
@@ -65,14 +70,11 @@ pub fn new(
     next: Hop,
     set: Fields,
 ) -> Result<(Hop, Vocabulary), SetupError> {
-    Sampling::settle(&Conversation::default(), [&set, &Fields::new()])
+    check_set(&set, &Fields::new())
         .map_err(|error| SetupError(format!("in the upstream's `set`: {error}")))?;
     let model = Arc::new(Model::load(folder, config)?);
     if config.history == History::Append {
         model.prove_appending()?;
-    }
-    if model.family.is_some() && !model.shows_tools() {
-        tracing::warn!("{}", check::TOOLS_NOT_SHOWN);
     }
     let identity = turn::Model {
         logprob_kind: config.logprob_kind().into(),
@@ -81,6 +83,7 @@ pub fn new(
     };
     let vocabulary = Vocabulary(model.clone());
     let tito = Hop::new(Tito {
+        shows_tools: model.shows_tools(),
         model,
         identity,
         engine: config.engine,
@@ -95,6 +98,8 @@ pub fn new(
 
 struct Tito {
     model: Arc<Model>,
+    /// Whether the template tells the model of a request's tools.
+    shows_tools: bool,
     identity: turn::Model,
     engine: Engine,
     history: History,

@@ -18,7 +18,7 @@ const LENGTHS: [&str; 5] =
     ["max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict"];
 /// With any of these, the ids and logprobs would not be those of one plain draw from the model,
 /// or the agent would not get what it asked for.
-const UNRECORDABLE: [&str; 26] = [
+const UNRECORDABLE: [&str; 32] = [
     "n",
     "best_of",
     "use_beam_search",
@@ -31,6 +31,12 @@ const UNRECORDABLE: [&str; 26] = [
     "bad_words",
     "ignore_eos",
     "min_tokens",
+    "min_new_tokens",
+    "thinking_token_budget",
+    "logprob_token_ids",
+    "prompt_embeds",
+    "stop_regex",
+    "structural_tag",
     "stop_token_ids",
     "response_format",
     "structured_outputs",
@@ -84,6 +90,8 @@ impl Sampling {
                     name if LENGTHS.contains(&name) && value.is_null() && caps => continue,
                     name if LENGTHS.contains(&name) => "max_tokens",
                     "stop_sequences" => "stop",
+                    "repeat_penalty" => "repetition_penalty",
+                    "sampling_seed" => "seed",
                     name => name,
                 };
                 fields.insert(name.into(), value.clone());
@@ -213,6 +221,8 @@ fn with_neutral_values(given: Fields) -> Result<Fields, Error> {
     if parameters.get("seed").is_some_and(|seed| !seed.is_i64()) {
         return Err(invalid("seed", "must be a whole number"));
     }
+    // To SGLang it is a seed like any other, and to the rest it means none.
+    parameters.retain(|name, value| name != "seed" || *value != -1);
     Ok(parameters)
 }
 

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, stream};
 use http::StatusCode;
-use rollway_wire::form::{self, Conversation, Event, ToolChoice};
+use rollway_wire::form::{self, Conversation, Event, Role, ToolChoice};
 use rollway_wire::turn::{self, Message, Reason, Turn};
-use rollway_wire::{Api, Call, Error, Request, Response, aside};
+use rollway_wire::{Api, Call, Error, Note, Request, Response, aside};
 
+use crate::check::TOOLS_NOT_SHOWN;
 use crate::engine::{Generation, Link};
 use crate::family::Reader;
 use crate::plan::Plan;
@@ -45,10 +46,11 @@ impl Tito {
             Error::new(StatusCode::INTERNAL_SERVER_ERROR, "no_session", message)
         })?;
         let Some(api) = api else { return self.count_tokens(&call, &request) };
+        let retries = note_retries(&call, &request);
         let (conversation, responder) = form::accept(api, &request)?;
         self.admit(&conversation)?;
         only_turn_of(&call)?;
-        let pending = self.begin(call, &request, conversation)?;
+        let pending = self.begin(call, &request, conversation, retries)?;
         Ok(responder.respond(pending.events()).await)
     }
 
@@ -87,6 +89,9 @@ impl Tito {
             );
             return Err(Error::bad_request("unknown_family", message));
         }
+        if !self.shows_tools && !names_its_tools(conversation) {
+            return Err(Error::bad_request("tools_not_shown", TOOLS_NOT_SHOWN));
+        }
         Ok(())
     }
 
@@ -95,13 +100,13 @@ impl Tito {
         call: Call,
         request: &Request,
         conversation: Conversation,
+        retries: u32,
     ) -> Result<Pending, Error> {
         let sampling = Sampling::settle(&conversation, [&self.set, call.session().set()])?;
         let (asked, plan) = self.plan(&call, &conversation, &sampling)?;
         let prompt = plan.prompt();
         let parent = plan.path.last();
         let known = parent.map_or(0, |parent| parent.echo_at);
-        let retries = request.headers().get("x-stainless-retry-count");
         let turn = Turn {
             id: fastrand::u64(..),
             parent: parent.map(|parent| parent.turn.id),
@@ -111,7 +116,7 @@ impl Tito {
             follows: call.with_state(|tree: &mut Tree| {
                 tree.last_echoed(&asked, known + usize::from(parent.is_some()))
             }),
-            retries: retries.and_then(|count| count.to_str().ok()?.parse().ok()).unwrap_or(0),
+            retries,
             prompt: plan.rendered.ids,
             ..Turn::default()
         };
@@ -199,6 +204,27 @@ impl Pending {
         self.call.note::<Tree>(turn.encode_to_vec());
         Ok(Event::End { finish, usage })
     }
+}
+
+/// Whether the system text names each tool on offer.
+fn names_its_tools(conversation: &Conversation) -> bool {
+    let system = conversation.messages.iter().filter(|message| message.role == Role::System);
+    let texts: Vec<_> =
+        system.flat_map(|message| message.texts()).map(|text| text.to_str()).collect();
+    let is_named = |name: &str| texts.iter().any(|text| text.contains(name));
+    conversation.tools.iter().all(|tool| is_named(&tool.name.to_str()))
+}
+
+/// How many tries the agent's SDK says came before this one. Even a retry that fails shows that
+/// the agent never got the reply before it.
+fn note_retries(call: &Call, request: &Request) -> u32 {
+    let count = request.headers().get("x-stainless-retry-count");
+    let count: u32 = count.and_then(|count| count.to_str().ok()?.parse().ok()).unwrap_or(0);
+    if count > 0 {
+        let note = Note { topic: turn::RETRY_TOPIC.into(), data: count.to_string().into() };
+        call.remarks().notes.push(note);
+    }
+    count
 }
 
 /// Of two replies in one call, nothing tells which one the agent was given.

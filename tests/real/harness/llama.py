@@ -21,11 +21,11 @@ def sidecar_config() -> str:
     return f'[sidecar.llama]\ncommand = {json.dumps(command("{port}"))}\nhealth_path = "/health"\n'
 
 
-def start(shell: Shell) -> str:
+def start(shell: Shell, *flags: str) -> str:
     """Starts the server outside rollway, and gives its URL once the model is loaded."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    process = shell.start(*command(str(port)))
+    process = shell.start(*command(str(port)), *flags)
     url = f"http://127.0.0.1:{port}"
     while not _healthy(url):
         assert process.poll() is None, f"llama-server exited with {process.returncode}"

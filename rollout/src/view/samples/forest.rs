@@ -15,6 +15,7 @@ pub struct Forest<'a> {
     pub twins: Vec<Twins>,
     /// The system and tools of each conversation that has tools or more than one turn.
     real: HashSet<(Option<u64>, Option<u64>)>,
+    has_retries: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -53,10 +54,10 @@ impl Node<'_> {
 
 impl<'a> Forest<'a> {
     pub fn of(calls: &'a [Call]) -> Result<Self, Damaged> {
-        let (nodes, roots, twins, real) = Default::default();
-        let mut forest = Self { nodes, roots, twins, real };
+        let (nodes, roots, twins, real, has_retries) = Default::default();
+        let mut forest = Self { nodes, roots, twins, real, has_retries };
         let mut by_id = HashMap::new();
-        let mut retry_counts = vec![0; calls.len()];
+        let mut retry_counts: Vec<_> = calls.iter().map(retries::noted).collect();
         let mut call_of = Vec::new();
         let delivered = calls.iter().enumerate().filter(|(_, c)| c.reply.outcome == Outcome::Ok);
         for (number, call) in delivered {
@@ -72,6 +73,7 @@ impl<'a> Forest<'a> {
                 forest.add(call, turn, parent.transpose()?, follows);
             }
         }
+        forest.has_retries = retry_counts.iter().any(|&count| count > 0);
         let replaced = retries::replaced(calls, &retry_counts);
         for (node, number) in call_of.into_iter().enumerate() {
             forest.nodes[node].dropped = replaced[number] && !forest.is_continued(node);
@@ -82,7 +84,7 @@ impl<'a> Forest<'a> {
     }
 
     pub fn has_retries(&self) -> bool {
-        self.nodes.iter().any(|node| node.turn.retries > 0)
+        self.has_retries
     }
 
     fn pair_twins(&mut self) {

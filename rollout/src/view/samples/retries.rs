@@ -1,9 +1,17 @@
 //! Finds the replies that never reached the agent, by the retries that its SDK marked.
 
+use rollway_wire::turn::RETRY_TOPIC;
+
 use crate::{Call, Outcome};
 
 /// An SDK waits at most this long to retry, so a failure this recent is the likelier try.
 const BACK_OFF_US: u64 = 60_000_000;
+
+/// How many tries came before the call, by a note that it leaves even if it fails.
+pub fn noted(call: &Call) -> u32 {
+    let notes = call.reply.notes.iter().filter(|note| note.topic == RETRY_TOPIC);
+    notes.filter_map(|note| str::from_utf8(&note.data).ok()?.parse().ok()).max().unwrap_or(0)
+}
 
 /// For each call, whether a marked retry took its place. `counts` says for each how many tries
 /// came before it.
@@ -35,10 +43,7 @@ pub fn replaced(calls: &[Call], counts: &[u32]) -> Vec<bool> {
             // One that counted as many tries itself is from another run of them.
             if counts[earlier] < missing {
                 replaced[earlier] = true;
-                missing = match calls[earlier].reply.outcome {
-                    Outcome::Ok => missing - 1 - counts[earlier],
-                    _ => missing - 1,
-                };
+                missing -= 1 + counts[earlier];
             }
         }
     }

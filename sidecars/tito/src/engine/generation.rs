@@ -138,7 +138,7 @@ impl Generation {
         let (tito, offset) = (self.tito.clone(), self.ids.len());
         let mut sampling = self.sampling.clone();
         // The same seed would repeat the same random numbers in each request of the reply.
-        if let Some(seed) = sampling.parameters.get_mut("seed").filter(|seed| **seed != -1) {
+        if let Some(seed) = sampling.parameters.get_mut("seed") {
             *seed = seed.as_i64().unwrap_or_default().wrapping_add(offset as i64).into();
         }
         let parameters = tito.engine.parameters(&sampling, &tito.model.stop_ids, length);
@@ -250,7 +250,7 @@ impl Generation {
 
     /// Asks again for what is left of the context, if anything is.
     fn too_long(&mut self, limit: Option<u64>) -> Result<Option<End>, Error> {
-        *self.tito.context.0.lock() = Some(limit);
+        *self.tito.context.0.lock() = limit.map(Some);
         let used = (self.prompt.len + self.ids.len()) as u64;
         if limit.is_some_and(|limit| used < limit) && !self.refused_length {
             self.refused_length = true;

@@ -80,6 +80,10 @@ pub(super) fn failure(status: Option<StatusCode>, body: &[u8]) -> Failure {
     if let Some(limit) = number_after("greater than max_model_len=") {
         return Failure::TooLong(Some(limit));
     }
+    // And for a prompt that fills it exactly: it cuts `max_tokens` to 0, and then refuses that.
+    if error.message.contains("max_tokens must be at least 1, got 0") {
+        return Failure::TooLong(None);
+    }
     if error.status == StatusCode::NOT_FOUND {
         error.message +=
             " (see that `engine` names this engine, and --model a model that it serves)";

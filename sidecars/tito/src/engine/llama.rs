@@ -28,6 +28,10 @@ pub(super) fn parameters(sampling: &Sampling, length: Length) -> Fields {
         "samplers": ["penalties", "temperature", "min_p", "top_k", "top_p"],
         "mirostat": 0,
         "dynatemp_range": 0.0,
+        "ignore_eos": false,
+        "repeat_last_n": 64,
+        // A server's own `--seed` would repeat the same random numbers in every step.
+        "seed": -1,
     }));
     parameters.extend(sampling.parameters.clone());
     rename(&mut parameters, "repetition_penalty", "repeat_penalty");

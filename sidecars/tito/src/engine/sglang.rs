@@ -1,8 +1,8 @@
 //! SGLang's `/generate`, streamed. An event holds all tokens so far, or only the new ones.
 
 use bytes::Bytes;
-use rollway_wire::Fields;
 use rollway_wire::turn::Span;
+use rollway_wire::{Error, Fields};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -12,10 +12,17 @@ use super::{Failure, Finish, Length, Output, Prompt, inexact, other_prompt, rena
 use crate::sampling::{Sampling, fields};
 
 pub const PATH: &str = "/generate";
+/// Below this temperature SGLang takes the likeliest token, and gives logprobs at temperature 1.
+const GREEDY_BELOW: f64 = 1e-6;
 
 pub(super) fn parameters(sampling: &Sampling, stop_ids: &[u32], length: Length) -> Fields {
     let mut parameters = sampling.parameters.clone();
     rename(&mut parameters, "seed", "sampling_seed");
+    // In its deterministic mode no seed means 42, and a group's rollouts would all be the same.
+    parameters.entry("sampling_seed").or_insert_with(|| fastrand::u64(..1 << 53).into());
+    if parameters["temperature"].as_f64().is_some_and(|temperature| temperature < GREEDY_BELOW) {
+        parameters.extend(fields(json!({"temperature": 1.0, "top_k": 1})));
+    }
     // It keeps some of the context to itself, so only it knows how much is left. Null is all.
     let max_new_tokens = if let Length::AtMost(count) = length { Some(count) } else { None };
     parameters.extend(fields(json!({
@@ -92,6 +99,11 @@ pub(super) fn read(event: &[u8], prompt_length: usize, output: &mut Output) -> R
 
 fn finish(reason: &Value) -> Result<Finish, Failure> {
     match reason["type"].as_str() {
+        // It puts an end token in place of what it drew from broken logits.
+        Some("stop") if reason["matched"] == "NaN happened" => {
+            let message = "the model gave NaN, and SGLang made up an end token: check the weights";
+            Err(Error::bad_gateway("engine_inexact", message).into())
+        }
         Some("stop") => Ok(Finish::Stop),
         Some("length") => Ok(Finish::Length),
         // With a status it is an error, and not a stop for new weights.

@@ -16,9 +16,16 @@ use crate::sampling::{Sampling, fields};
 pub const PATH: &str = "/v1/completions";
 /// vLLM reads no length as 16 tokens. It refuses one too long, and names its limit as it does.
 const LONGER_THAN_ANY_REPLY: u64 = 1 << 20;
+/// vLLM raises a lower temperature to this, unless it is 0.
+const LOWEST_TEMPERATURE: f64 = 0.01;
 
 pub(super) fn parameters(sampling: &Sampling, stop_ids: &[u32], length: Length) -> Fields {
     let mut parameters = sampling.parameters.clone();
+    if parameters["temperature"].as_f64().is_some_and(|t| 0.0 < t && t < LOWEST_TEMPERATURE) {
+        parameters["temperature"] = LOWEST_TEMPERATURE.into();
+    }
+    // A server's watermark applies unless it is declined, and its key then picks the tokens.
+    parameters.entry("watermarking").or_insert(false.into());
     parameters.extend(fields(json!({
         "max_tokens": length.count().unwrap_or(LONGER_THAN_ANY_REPLY),
         "stop": sampling.stop,

@@ -55,6 +55,8 @@ pub struct Reader {
     /// White space that is passed on only if words follow it: around a tag it is layout.
     gap: String,
     after_tag: bool,
+    /// A tag has come since the last text, so more text is a new paragraph.
+    interrupted: bool,
     said_anything: bool,
 }
 
@@ -73,8 +75,9 @@ impl Reader {
             _ if thinks => (State::Start, calls.filter(|_| !tools.is_empty())),
             _ => (State::Text, calls.filter(|_| !tools.is_empty())),
         };
-        let (held, searched, gap) = Default::default();
-        Self { state, calls, tools, held, searched, gap, after_tag: thinking, said_anything: false }
+        let (held, searched, gap, interrupted, said_anything) = Default::default();
+        let after_tag = thinking;
+        Self { state, calls, tools, held, searched, gap, after_tag, interrupted, said_anything }
     }
 
     pub fn is_thinking(&self) -> bool {
@@ -241,7 +244,7 @@ impl Reader {
     fn pass_tag(&mut self, length: usize, next: State) {
         self.held.drain(..length);
         self.gap.clear();
-        (self.after_tag, self.state) = (true, next);
+        (self.after_tag, self.interrupted, self.state) = (true, self.said_anything, next);
     }
 
     fn hold_leading_space(&mut self) {
@@ -256,6 +259,10 @@ impl Reader {
             let mut text = std::mem::take(&mut self.gap) + words;
             if std::mem::take(&mut self.after_tag) {
                 text = text.trim_start_matches(['\n', '\r']).into();
+            }
+            // Chat has one text for all that a reply says.
+            if !self.is_thinking() && std::mem::take(&mut self.interrupted) {
+                text.insert_str(0, "\n\n");
             }
             self.said_anything |= !self.is_thinking();
             out.push(if self.is_thinking() { Piece::Thinking(text) } else { Piece::Text(text) });

@@ -113,6 +113,11 @@ const CASES: &[(Family, &str, &str)] = &[
          to=functions.f <|constrain|>json<|message|>{\"a\":1}",
         "Look.[f {\"a\":1}]",
     ),
+    (
+        Harmony,
+        "<|channel|>commentary<|message|>Look.<|end|><|start|>assistant<|channel|>final<|message|>yes",
+        "Look.\n\nyes",
+    ),
     (Harmony, " to=functions.f<|channel|>commentary json<|message|>{}", "[f {}]"),
     (Harmony, "<|channel|>commentary to=functions.f<|message|>{oops", SAME),
 ];

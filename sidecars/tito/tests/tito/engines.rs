@@ -107,10 +107,30 @@ async fn a_prompt_that_does_not_fit_is_answered_so_that_agents_compact() {
 }
 
 #[tokio::test]
+async fn a_prompt_that_fills_vllms_context_exactly_is_an_overflow() {
+    let mut rig = Rig::new();
+    rig.chat(&[user("go")], "ok").await;
+    let filled = rig.last_prompt().len();
+    rig.engine.lock().context = Some(filled);
+    let reply = rig.post(CHAT, json!({"messages": [user("go")], "max_tokens": 5})).await;
+    assert!(reply.body.contains("context_length_exceeded"), "{}", reply.body);
+}
+
+#[tokio::test]
 async fn a_reply_that_cannot_be_exact_fails_and_says_why() {
     use Protocol::*;
     type Spoil = fn(&mut Value);
-    let cases: [(Protocol, Spoil, &str); 9] = [
+    let cases: [(Protocol, Spoil, &str); 10] = [
+        (
+            SglangIncremental,
+            |event| {
+                let reason = &mut event["meta_info"]["finish_reason"];
+                if !reason.is_null() {
+                    reason["matched"] = json!("NaN happened");
+                }
+            },
+            "gave NaN",
+        ),
         (Vllm, |event| event["choices"][0]["token_ids"] = json!(null), "no token ids"),
         (Vllm, |event| event["choices"][0]["logprobs"] = json!(null), "0 logprobs for 1"),
         (
@@ -149,4 +169,38 @@ async fn a_reply_that_cannot_be_exact_fails_and_says_why() {
             assert!(rig.samples().is_empty() && reply.call.reply.notes.is_empty());
         }
     }
+}
+
+#[tokio::test]
+async fn what_is_recorded_is_what_the_engine_applies() {
+    use Protocol::*;
+    for (protocol, set, applied) in [
+        (Vllm, json!({"temperature": 0.001}), json!({"temperature": 0.01, "watermarking": false})),
+        (
+            Vllm,
+            json!({"temperature": 0, "repeat_penalty": 1.5}),
+            json!({"temperature": 0, "repetition_penalty": 1.5}),
+        ),
+        (SglangIncremental, json!({"temperature": 0}), json!({"temperature": 1.0, "top_k": 1})),
+    ] {
+        let mut rig = Rig::on(protocol);
+        rig.set(set);
+        rig.chat(&[user("go")], "ok").await;
+        let (sent, recorded) = (rig.last_request(), &rig.samples()[0]["turns"][0]["sampling"]);
+        for (name, value) in applied.as_object().unwrap() {
+            assert_eq!([&parameters(&sent)[name], &recorded[name]], [value; 2], "{name}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn sglang_is_never_left_to_its_fixed_seed() {
+    let mut rig = Rig::on(Protocol::SglangIncremental);
+    let mut seeds = std::collections::BTreeSet::new();
+    for seed in [json!(null), json!(null), json!(-1), json!(-1), json!(7)] {
+        rig.set(json!({"seed": seed}));
+        rig.chat(&[user("go")], "ok").await;
+        seeds.insert(parameters(&rig.last_request())["sampling_seed"].as_u64().unwrap());
+    }
+    assert_eq!((seeds.len(), seeds.first()), (5, Some(&7)));
 }

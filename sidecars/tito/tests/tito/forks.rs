@@ -153,3 +153,48 @@ async fn history_that_the_session_did_not_sample_is_prompt() {
     assert_eq!(rig.trained(), ["1$2$"]);
     assert!(tokenizer::decode(&rig.last_prompt()).contains("assistant\ngiven<|im_end|>"));
 }
+
+#[tokio::test]
+async fn a_reply_that_was_lost_is_not_trained_though_its_retry_fails() {
+    let cut = || Draw::new(vec![], "cut");
+    let lost = vec![(Draw::says("lost"), 0), (cut(), 1)];
+    let later = vec![(Draw::says("kept"), 0), (cut(), 0), (cut(), 1), (cut(), 2)];
+    for (tries, trained) in [(lost, &[][..]), (later, &["kept$"])] {
+        let mut rig = Rig::new();
+        for (draw, retries) in tries {
+            rig.queue([draw]);
+            let answered = rig.answer(CHAT, &json!({"messages": [user("go")]}), retries).await;
+            rig.record(&answered);
+        }
+        assert_eq!(rig.trained(), trained);
+    }
+}
+
+#[tokio::test]
+async fn an_empty_responses_reply_is_a_turn_like_any_other() {
+    for stream in [false, true] {
+        let mut rig = Rig::new();
+        rig.queue(["", "2"].map(Draw::says));
+        let mut input = vec![user("go")];
+        let first = rig.post("/v1/responses", json!({"input": input, "stream": stream})).await;
+        if stream {
+            let done = |event: &serde_json::Value| event["type"] == "response.output_item.done";
+            input
+                .extend(first.events().into_iter().filter(done).map(|event| event["item"].clone()));
+        } else {
+            input.extend(first.json()["output"].as_array().unwrap().clone());
+        }
+        input.push(user("on"));
+        rig.post("/v1/responses", json!({"input": input})).await;
+        assert_eq!(rig.trained(), ["$2$"]);
+    }
+}
+
+#[tokio::test]
+async fn words_on_both_sides_of_a_call_stay_apart_and_are_continued() {
+    let mut rig = Rig::new();
+    let reply = rig.work(&[user("go")], &format!("Look.\n{CALL}\nDone.")).await;
+    assert_eq!(reply["content"], "Look.\n\nDone.");
+    rig.work(&[user("go"), reply.clone(), result(&reply, "r")], "2").await;
+    assert_eq!(rig.samples().len(), 1);
+}

@@ -5,5 +5,7 @@ mod forks;
 mod harness;
 mod hub;
 mod promise;
+#[path = "../../../wire/tests/stub/session.rs"]
+mod session;
 mod setup;
 mod tokens;

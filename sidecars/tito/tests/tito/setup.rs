@@ -47,15 +47,19 @@ async fn a_template_saved_on_windows_gives_the_same_prompt() {
 }
 
 #[tokio::test]
-async fn tools_need_a_family_from_the_template_or_the_config() {
+async fn tools_need_a_family_and_a_prompt_that_shows_them() {
     let (mut rig, _) = with_file("chat_template.jinja", PLAIN);
     let refused = rig.post(CHAT, json!({"messages": [user("go")], "tools": tools()})).await;
     assert!(refused.status == 400 && refused.body.contains("set `family`"), "{}", refused.body);
 
     rig.config.family = Some(Family::Hermes);
     rig.restart().unwrap();
-    let reply = rig.work(&[user("go")], CALL).await;
-    rig.work(&[user("go"), reply.clone(), result(&reply, "r")], "done").await;
+    let refused = rig.post(CHAT, json!({"messages": [user("go")], "tools": tools()})).await;
+    assert!(refused.status == 400 && refused.body.contains("does not show"), "{}", refused.body);
+
+    let system = says("system", "You can call run.");
+    let reply = rig.work(&[system.clone(), user("go")], CALL).await;
+    rig.work(&[system, user("go"), reply.clone(), result(&reply, "r")], "done").await;
     assert_eq!(rig.trained(), [format!("{CALL}$done$")]);
 }
 

@@ -77,7 +77,12 @@ fn answer(protocol: Protocol, log: &mut Log, request: Request) -> Response {
     let most = request.get("max_tokens").unwrap_or(&request["sampling_params"]["max_new_tokens"]);
     let wanted = prompt.len() + most.as_u64().unwrap_or(1) as usize;
     if let Some(limit) = log.context.filter(|&limit| wanted > limit) {
-        let message = format!("This model's maximum context length is {limit} tokens. Too many.");
+        let message = match protocol {
+            Protocol::Vllm if prompt.len() == limit => {
+                "max_tokens must be at least 1, got 0.".into()
+            }
+            _ => format!("This model's maximum context length is {limit} tokens. Too many."),
+        };
         let error = json!({"error": {"message": message, "code": 400}});
         return match protocol {
             Protocol::Vllm => reply(400, "application/json", body::full(error.to_string())),

@@ -9,42 +9,14 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rollway_rollout::{Outcome, view};
 use rollway_tito::{Config, Engine};
-use rollway_wire::{Call, Fields, Hop, Memory, Session, StreamWatch, body};
+use rollway_wire::{Call, Fields, Hop, StreamWatch, body};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub use self::engine::{Draw, PROTOCOLS, Protocol};
+use crate::session::Stored;
 
 pub const CHAT: &str = "/v1/chat/completions";
-
-type Record = Arc<Mutex<Vec<rollway_rollout::Call>>>;
-
-struct Stored {
-    record: Record,
-    set: Fields,
-    memory: Memory,
-}
-
-impl Session for Stored {
-    fn id(&self) -> &str {
-        "session"
-    }
-
-    fn set(&self) -> &Fields {
-        &self.set
-    }
-
-    fn notes(&self, topic: &str, skip: usize) -> Vec<Bytes> {
-        let record = self.record.lock();
-        let ok = record.iter().filter(|call| call.reply.outcome == Outcome::Ok);
-        let notes = ok.flat_map(|call| &call.reply.notes).filter(|note| note.topic == topic);
-        notes.skip(skip).map(|note| note.data.clone()).collect()
-    }
-
-    fn memory(&self) -> &Memory {
-        &self.memory
-    }
-}
 
 pub struct Rig {
     pub folder: TempDir,
@@ -54,6 +26,7 @@ pub struct Rig {
     pub tito: Hop,
     protocol: Protocol,
     session: Arc<Stored>,
+    record: Mutex<Vec<rollway_rollout::Call>>,
     clock: u64,
 }
 
@@ -93,9 +66,18 @@ impl Rig {
         let (config, engine) = (Config::new(String::new(), kind), Arc::default());
         let next = engine::start(protocol, Arc::clone(&engine));
         let (tito, _) = rollway_tito::new(&config, folder.path(), next, Fields::new()).unwrap();
-        let (record, set, memory) = Default::default();
-        let session = Arc::new(Stored { record, set, memory });
-        Self { folder, config, upstream_set: json!({}), engine, tito, protocol, session, clock: 0 }
+        let (session, record) = Default::default();
+        Self {
+            folder,
+            config,
+            upstream_set: json!({}),
+            engine,
+            tito,
+            protocol,
+            session,
+            record,
+            clock: 0,
+        }
     }
 
     /// As after `kill -9`: only the record is left. The config and the files are read again.
@@ -109,8 +91,7 @@ impl Rig {
     }
 
     pub fn set(&mut self, set: Value) {
-        let (record, set) = (self.session.record.clone(), set.as_object().unwrap().clone());
-        self.session = Arc::new(Stored { record, set, memory: Memory::default() });
+        self.session = self.session.restarted(set.as_object().unwrap().clone());
     }
 
     pub fn queue(&self, draws: impl IntoIterator<Item = Draw>) {
@@ -149,7 +130,9 @@ impl Rig {
     }
 
     pub fn record(&self, answered: &Answered) {
-        self.session.record.lock().push(answered.call.clone());
+        let reply = &answered.call.reply;
+        self.session.keep(&reply.notes, reply.outcome == Outcome::Ok);
+        self.record.lock().push(answered.call.clone());
     }
 
     pub async fn post(&mut self, path: &str, request: Value) -> Answered {
@@ -181,7 +164,7 @@ impl Rig {
     }
 
     pub fn samples(&self) -> Vec<Value> {
-        let samples = view::samples(&self.session.record.lock()).unwrap();
+        let samples = view::samples(&self.record.lock()).unwrap();
         serde_json::from_value(serde_json::to_value(samples).unwrap()).unwrap()
     }
 
