@@ -87,7 +87,9 @@ def test_the_servers_own_seed_does_not_apply(serve, shell):
     gateway = serve("--upstream", url, "--tito", SMOLLM2, "--engine", "llama.cpp")
     request = {"messages": [{"role": "user", "content": "Hi."}], "temperature": 5, "max_tokens": 6}
     key = gateway.new_session()["key"]
-    assert chat(gateway.url, key, **request) != chat(gateway.url, key, **request)
+    # The first fills the cache, which changes the numbers a little.
+    _, second, third = (chat(gateway.url, key, **request) for _ in range(3))
+    assert second != third
 
 
 def test_a_prompt_past_the_context_is_an_overflow(gateway):
