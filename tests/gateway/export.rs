@@ -125,15 +125,28 @@ async fn runs_that_share_a_data_folder_each_leave_their_rollout_once() {
 }
 
 #[tokio::test]
-async fn a_gateway_whose_export_was_removed_frees_what_is_acknowledged() {
-    let mut gateway = Gateway::start(to_folder("interval_s = 3600"), &[]).await;
-    roll(&gateway, &["a"]).await;
-    gateway.kill().await;
-    gateway.folder.write("gw.toml", MOCK);
-    gateway.restart().await;
-    assert_has(&gateway.folder.read("log"), &["out lacks some trajectories"]);
-    assert_eq!(acknowledge_all(&gateway).await, 1);
-    assert_eq!(files_in(&gateway.folder, "data/logs"), 0);
+async fn a_start_with_no_export_keeps_only_what_the_last_one_lacks_for_the_next() {
+    for next in ["out", "elsewhere"] {
+        let mut gateway = Gateway::start(to_folder("interval_s = 3600"), &[]).await;
+        let folder = gateway.folder.clone();
+        roll(&gateway, &["owed"]).await;
+        folder.write("gw.toml", MOCK);
+        for id in ["later", "last"] {
+            gateway.kill().await;
+            gateway.restart().await;
+            roll(&gateway, &[id]).await;
+        }
+        assert_has(&folder.read("log"), &["out lacks some trajectories"]);
+        assert_eq!(acknowledge_all(&gateway).await, 3);
+        assert_eq!(files_in(&folder, "data/logs"), 1);
+
+        gateway.kill().await;
+        folder.write("gw.toml", format!("{MOCK}[export]\nurl = \"{next}\""));
+        gateway.restart().await;
+        assert!(stop(&mut gateway).await);
+        assert_eq!(column(&folder.path(next).join("calls"), "session"), ["owed"]);
+        assert_eq!(files_in(&folder, "data/logs"), 0);
+    }
 }
 
 #[tokio::test]

@@ -16,6 +16,7 @@ const MAX_BATCH_SESSIONS: usize = 10_000;
 const MAX_LISTED: usize = 20;
 
 /// `through` is the position of the last session that a target has, and `batch_*` the one under way.
+/// `owed` has the positions that an export lacked when a gateway started with none.
 const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS exports (
         target TEXT PRIMARY KEY,
@@ -31,6 +32,11 @@ const SCHEMA: &str = "
         log_bytes INTEGER NOT NULL,
         session TEXT NOT NULL
     );
+    CREATE TABLE IF NOT EXISTS owed (
+        target TEXT PRIMARY KEY,
+        first INTEGER NOT NULL,
+        last INTEGER NOT NULL
+    );
     CREATE TABLE IF NOT EXISTS left_out (number INTEGER PRIMARY KEY, problem TEXT NOT NULL);
     CREATE VIEW IF NOT EXISTS exportable AS
         SELECT position, number, id, log_bytes, session FROM sessions WHERE position IS NOT NULL
@@ -39,7 +45,8 @@ const SCHEMA: &str = "
 
 /// Of a row of `sessions` or `held`: an export still lacks it.
 pub(super) const AWAITED: &str = "(number IN (SELECT number FROM left_out)
-    OR EXISTS (SELECT 1 FROM exports WHERE holds AND through < position))";
+    OR EXISTS (SELECT 1 FROM exports WHERE holds AND through < position)
+    OR EXISTS (SELECT 1 FROM owed WHERE position BETWEEN first AND last))";
 
 /// The ended sessions with a position above `after`, up to `through`.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +87,7 @@ pub struct LeftOut {
 }
 
 pub(super) fn prepare(db: &mut Connection) -> Result<(), Error> {
-    if !db.table_exists(None, "exports")? {
+    if !db.table_exists(None, "owed")? {
         let setup = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         setup.execute_batch(SCHEMA)?;
         setup.commit()?;
@@ -89,19 +96,33 @@ pub(super) fn prepare(db: &mut Connection) -> Result<(), Error> {
 }
 
 impl Store {
-    /// From now on, acknowledged sessions are kept until `target` has them.
+    /// From now on, acknowledged sessions are kept until `target` has them. That covers what is
+    /// owed to earlier exports, since it gets all that the store has.
     pub fn hold_for_export(&self, target: &str) -> Result<(), Error> {
         let sql = "INSERT INTO exports (target, holds) VALUES (?1, 1)
             ON CONFLICT DO UPDATE SET holds = 1";
-        self.write(|db| Ok(db.execute(sql, [target]).map(drop)?))
+        self.write(|db| {
+            db.execute("DELETE FROM owed", [])?;
+            Ok(db.execute(sql, [target]).map(drop)?)
+        })
     }
 
-    /// Stops keeping sessions for every target but this. Gives those that still lack some.
+    /// Stops keeping sessions for every target but this, which takes over what they lack. With no
+    /// target, that is kept for the next one. Gives the released targets that lack some.
     pub fn release_exports_but(&self, target: Option<&str>) -> Result<Vec<String>, Error> {
-        let sql = "UPDATE exports SET holds = 0 WHERE holds AND target IS NOT ?1
-            RETURNING target, EXISTS (SELECT 1 FROM exportable WHERE position > through)";
-        let released: Vec<(String, bool)> = self.write(|db| rows(db, sql, [target]))?;
-        Ok(released.into_iter().filter(|(_, lacks)| *lacks).map(|(target, _)| target).collect())
+        let lacking: Vec<(String,)> = self.write(|db| {
+            let sql = "INSERT OR REPLACE INTO owed
+                SELECT target, through + 1, (SELECT value FROM settings WHERE name = 'position')
+                FROM exports WHERE holds AND target IS NOT ?1";
+            db.execute(sql, [target])?;
+            db.execute("UPDATE exports SET holds = 0 WHERE target IS NOT ?1", [target])?;
+            let sql = "SELECT target FROM owed
+                WHERE EXISTS (SELECT 1 FROM exportable WHERE position BETWEEN first AND last)";
+            let lacking = rows(db, sql, []);
+            db.execute("DELETE FROM owed WHERE ?1 IS NOT NULL", [target])?;
+            lacking
+        })?;
+        Ok(lacking.into_iter().map(|(target,)| target).collect())
     }
 
     /// The batch that was begun and not finished, or else a new one if one is due. The caller
