@@ -33,6 +33,7 @@ pub struct Gateway {
     tally: Arc<Tally>,
     pauses: Arc<Pauses>,
     export: Option<Arc<Export>>,
+    withheld: Vec<String>,
     _stop_export_on_drop: DropGuard,
 }
 
@@ -66,8 +67,10 @@ impl Gateway {
     /// binary, which stands between the gateway and each process that it supervises.
     pub async fn start(mut config: Config, data: &Path, program: &Path) -> anyhow::Result<Self> {
         let sessions = Sessions::new(Store::open(data)?);
+        let key_variables = config.key_variables();
         let export = config.export.take();
         let (wiring, routes) = wire(config, program).await?;
+        let withheld = crate::agent::secret_variables(key_variables);
         let tracer = wiring.tracer.clone();
         sessions.tracer.get_or_init(|| tracer.clone());
         let stop_export = CancellationToken::new();
@@ -90,7 +93,7 @@ impl Gateway {
         let forward =
             Hop::new(Forward { sessions: sessions.clone(), routes, tally: tally.clone(), tracer });
         let pauses = Pauses::new(hops.wiring.clone());
-        Ok(Self { sessions, forward, hops, tally, pauses, export, _stop_export_on_drop })
+        Ok(Self { sessions, forward, hops, tally, pauses, export, withheld, _stop_export_on_drop })
     }
 
     /// Takes charge of the data folder: pauses outlive a restart, and abandoned sessions expire.
@@ -101,7 +104,7 @@ impl Gateway {
         for url in store.release_exports_but(self.export.as_ref().map(|export| &*export.url))? {
             tracing::warn!(
                 "the export to {url} lacks some trajectories, and this config does not have it: \
-                 acknowledging them now deletes them"
+                 they are kept until another export has them"
             );
         }
         self.pauses.persist_in(self.sessions.clone())?;
@@ -135,9 +138,10 @@ impl Gateway {
             (self.hops.wiring.clone(), self.tally.clone(), self.pauses.clone());
         let scraper =
             Scraper::new(self.sessions.clone(), wiring.clone(), tally.clone(), self.export.clone());
+        let (export, withheld) = (self.export.clone(), self.withheld.clone());
         Control {
             sessions: self.sessions.clone(),
-            running: Some(Running { wiring, tally, pauses, scraper, export: self.export.clone() }),
+            running: Some(Running { wiring, tally, pauses, scraper, export, withheld }),
             session_url,
             draining,
         }

@@ -10,7 +10,6 @@ import json
 import os
 import sys
 import tempfile
-import uuid
 from collections import defaultdict
 from pathlib import Path
 from statistics import mean
@@ -34,13 +33,11 @@ def sandbox(work: str, shared: list[Path]) -> list[str]:
     return [*words, "--bind", work, "/work", "--chdir", "/work"]
 
 
-async def attempt(
-    gw: rollway.AsyncGateway, queue: str, task: dict[str, str], args: argparse.Namespace
-) -> None:
+async def attempt(gw: rollway.AsyncGateway, task: dict[str, str], args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as work:
         inside = sandbox(work, args.share)
         agent = [word.replace("{prompt}", task["prompt"]) for word in args.agent]
-        async with gw.session(queue=queue, group=task["name"], max_calls=50) as s:
+        async with gw.session(group=task["name"], max_calls=50) as s:
             await s.attach([*inside, "/rollway", "tunnel", "--stdio", "--", *agent], args.timeout)
             # The check reads what the agent wrote, so it gets a sandbox too.
             check = await asyncio.create_subprocess_exec(
@@ -55,20 +52,20 @@ async def attempt(
 async def main(args: argparse.Namespace) -> int:
     lines = args.tasks.read_text("utf-8-sig").split("\n")
     tasks = [json.loads(line) for line in lines if line.strip()]
-    queue, slots = f"evaluation-{uuid.uuid4().hex[:8]}", asyncio.Semaphore(args.parallel)
+    slots = asyncio.Semaphore(args.parallel)
 
     async with rollway.AsyncGateway(config=args.config) as gw:
 
         async def in_turn(task: dict[str, str]) -> None:
             async with slots:
                 try:
-                    await attempt(gw, queue, task, args)
+                    await attempt(gw, task, args)
                 except (rollway.AgentLost, TimeoutError) as error:
                     print(f"{task['name']}: {error}", file=sys.stderr)
 
         await asyncio.gather(*map(in_turn, tasks * args.attempts))
         rewards: dict[str, list[float | None]] = defaultdict(list)
-        async for rollout in gw.trace(queue=queue):
+        async for rollout in gw.trace():
             rewards[str(rollout.group)].append(rollout.reward)
 
     overall = [reward for given in rewards.values() for reward in given]
@@ -77,7 +74,7 @@ async def main(args: argparse.Namespace) -> int:
         graded = [reward for reward in given if reward is not None]
         score = f"{mean(graded):.2f}" if graded else "-"
         print(f"{name:20} {len(graded):6} {len(given) - len(graded):8} {score:>6}")
-    print(f"`rollway trace --queue {queue}` shows the rollouts", file=sys.stderr)
+    print(f"`rollway view --data {gw.data}` shows the rollouts", file=sys.stderr)
     return 1 if None in overall else 0
 
 

@@ -2,7 +2,7 @@
 
 mod known;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
@@ -46,18 +46,35 @@ pub fn new_placeholder() -> String {
     format!("sk-rollway-placeholder-{}", secret::random_hex::<16>())
 }
 
+/// The variables that are `named`, and those that hold a copy of a secret. A proxy's is not one:
+/// an agent keeps it, less the login.
+pub fn secret_variables(mut named: Vec<String>) -> Vec<String> {
+    let copies = std::env::vars_os().filter(|(name, value)| holds_secret(value) && !is_proxy(name));
+    named.extend(copies.filter_map(|(name, _)| name.into_string().ok()));
+    named.sort();
+    named.dedup();
+    named
+}
+
+fn is_proxy(name: &OsStr) -> bool {
+    name.as_bytes().to_ascii_lowercase().ends_with(b"_proxy")
+}
+
+fn holds_secret(value: &OsStr) -> bool {
+    *secret::redact(value.as_bytes(), Text::Content) != *value.as_bytes()
+}
+
 /// A command with this process's environment, less every secret and the variables in `withheld`.
 pub fn command(words: &[OsString], withheld: &[String]) -> Command {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).kill_on_drop(true);
     os::die_with_parent(command.as_std_mut());
     for (name, value) in std::env::vars_os() {
-        let is_proxy = name.as_bytes().to_ascii_lowercase().ends_with(b"_proxy");
-        let login = value.to_str().filter(|_| is_proxy).and_then(|url| url.rsplit_once('@'));
+        let login = value.to_str().filter(|_| is_proxy(&name)).and_then(|url| url.rsplit_once('@'));
         if let Some((before, host)) = login {
             let scheme = before.find("://").map_or("", |at| &before[..at + "://".len()]);
             command.env(name, format!("{scheme}{host}"));
-        } else if *secret::redact(value.as_bytes(), Text::Content) != *value.as_bytes() {
+        } else if holds_secret(&value) {
             command.env_remove(name);
         }
     }
@@ -101,7 +118,7 @@ pub fn spawn(command: &mut Command) -> anyhow::Result<Child> {
     command.spawn().map_err(|error| cannot_start(command.as_std().get_program(), &error))
 }
 
-pub fn cannot_start(program: &std::ffi::OsStr, error: &io::Error) -> anyhow::Error {
+pub fn cannot_start(program: &OsStr, error: &io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::NotFound => {
             anyhow!("cannot start {program:?}: no such program; install it, or give its full path")

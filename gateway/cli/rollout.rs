@@ -163,7 +163,8 @@ impl Rollout {
         asked: NewSession,
     ) -> anyhow::Result<Self> {
         let impatient = Client::remote(url, ca_file, data, Duration::ZERO)?;
-        let Opened { id, key, resumes, url: session_url } = open_session(&impatient, asked).await?;
+        let Opened { id, key, resumes, withheld, url: session_url } =
+            open_session(&impatient, asked).await?;
         let connected = async {
             let session_url = session_url
                 .context("that gateway takes no tunnels; connect to a `rollway serve`")?;
@@ -176,7 +177,7 @@ impl Rollout {
         Ok(Self {
             id,
             door: Hop::shared(tunnel),
-            withheld: Vec::new(),
+            withheld,
             client,
             resumes,
             reward: None,
@@ -255,6 +256,7 @@ struct Opened {
     key: Secret,
     url: Option<String>,
     resumes: u64,
+    withheld: Vec<String>,
 }
 
 /// Makes the session, or resumes an open one with that id.
@@ -274,6 +276,7 @@ async fn open_session(client: &Client, asked: NewSession) -> anyhow::Result<Open
         key: Secret::new(&key),
         url: text("url"),
         resumes: access["resumes"].as_u64().unwrap_or(0),
+        withheld: serde_json::from_value(access["withheld"].clone()).unwrap_or_default(),
     })
 }
 

@@ -44,6 +44,8 @@ pub struct Running {
     pub pauses: Arc<Pauses>,
     pub scraper: Arc<Scraper>,
     pub export: Option<Arc<Export>>,
+    /// The variables that hold this gateway's secrets.
+    pub withheld: Vec<String>,
 }
 
 pub type State = axum::extract::State<Arc<Control>>;

@@ -21,6 +21,9 @@ pub struct Access {
     /// With a new key: how often the key has been replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     resumes: Option<u64>,
+    /// The variables that hold the gateway's secrets, to keep from an agent that starts beside it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    withheld: Vec<String>,
 }
 
 fn access(control: &Control, (session, key): (Session, Secret)) -> Access {
@@ -29,6 +32,7 @@ fn access(control: &Control, (session, key): (Session, Secret)) -> Access {
         key: key.expose().into(),
         url: control.session_url.clone(),
         resumes: None,
+        withheld: control.running.iter().flat_map(|running| running.withheld.clone()).collect(),
     }
 }
 

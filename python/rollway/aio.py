@@ -49,7 +49,7 @@ class AsyncSession(Access):
     """See `Session`."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__(session.id, session.url, session.key)
+        super().__init__(session.id, session.url, session.key, session._withheld)
         self._session = session
 
     async def finish(

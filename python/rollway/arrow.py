@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
 
@@ -20,13 +20,14 @@ from rollway.trajectory import (
 )
 
 CONTENT_TYPE = "application/vnd.apache.arrow.stream"
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 Reader = Callable[[Any], Iterable[Any]]
 
 
 def trajectories(body: memoryview) -> list[Trajectory]:
     read: dict[str, Reader] = {
-        "meta": lambda column: map(json.loads, column.to_pylist()),
+        "meta": _documents,
         "started_at": _times,
         "ended_at": _times,
         "samples": _lists_of(Sample, SAMPLE_FIELDS, _SAMPLE_READERS),
@@ -43,12 +44,18 @@ def _columns(column: Callable[[str], Any], names: Sequence[str], read: dict[str,
 
 
 def _plain(column: Any) -> Any:
+    if column.null_count == len(column):
+        return [None] * len(column)
     return column.to_pylist() if column.null_count else column.to_numpy(False).tolist()
 
 
 def _times(column: Any) -> Iterable[Any]:
-    times = column.to_numpy(False).astype("datetime64[us]").tolist()
-    return [time and time.replace(tzinfo=UTC) for time in times]
+    return [_EPOCH + since for since in column.to_numpy().astype("timedelta64[us]").tolist()]
+
+
+def _documents(column: Any) -> Any:
+    # One parse for the column costs a fraction of one for each row.
+    return json.loads(f"[{','.join(_plain(column))}]")
 
 
 def _bounds(column: Any) -> Iterable[tuple[int, int]]:

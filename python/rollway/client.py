@@ -34,10 +34,10 @@ def check_names(options: Mapping[str, object], known: type) -> None:
         raise TypeError(f"there is no option {min(unknown)!r}; there are {names}")
 
 
-def data_folder(given: StrPath | None, env: Mapping[str, str]) -> Path:
-    """The folder that the `rollway` command would use."""
+def usual_data(env: Mapping[str, str]) -> Path:
+    """The data folder of the `rollway` command."""
     usual = Path(env.get("XDG_DATA_HOME") or "~/.local/share", "rollway")
-    return Path(given or env.get("ROLLWAY_DATA") or usual).expanduser().absolute()
+    return Path(env.get("ROLLWAY_DATA") or usual).expanduser().absolute()
 
 
 def admin_token(data: Path, env: Mapping[str, str]) -> str:
@@ -70,7 +70,7 @@ class Client:
     ) -> None:
         urls = [url] if isinstance(url, str) else list(url)
         if token is None:
-            token = admin_token(data_folder(None, os.environ), os.environ)
+            token = admin_token(usual_data(os.environ), os.environ)
         tokens = [token] * len(urls) if isinstance(token, str) else list(token)
         if not urls or len(tokens) != len(urls):
             raise BadRequest("give at least one URL, and one token for all or one for each")
@@ -79,7 +79,7 @@ class Client:
 
     def session(self, **options: Unpack[SessionOptions]) -> Session:
         """Makes a session. All of a group go to one gateway."""
-        return Session(*self._placement.create(dict(options)), self._withheld)
+        return Session(*self._placement.create(dict(options)))
 
     def trace(self, **options: Unpack[TraceOptions]) -> "Stream[Trajectory]":
         """Ended sessions, each once, and each gateway's in the order they ended."""
@@ -147,8 +147,8 @@ class Client:
     def __repr__(self) -> str:
         return f"Client({[link.url for link in self._links]})"
 
-    def _join(self, links: list[Link], withheld: Sequence[str] = ()) -> None:
-        self._links, self._placement, self._withheld = links, Placement(links), withheld
+    def _join(self, links: list[Link]) -> None:
+        self._links, self._placement = links, Placement(links)
 
     def _on_each(self, work: Callable[[Link], T]) -> list[T]:
         """Does it on all gateways at once. One's failure is raised when the others are done."""

@@ -16,7 +16,7 @@ from rollway.errors import BadRequest, GatewayError, RollwayError, Unavailable
 from rollway.link import RETRY_GAP_S, Answer, Buffer, Json, Link, in_thread, log
 from rollway.trajectory import State, Trajectory, View
 
-_PAGE_SIZE = 256
+_PAGE_SIZE = 1024
 _LONG_POLL_S = 2
 
 Fetch = Future[Answer | RollwayError]
@@ -46,11 +46,7 @@ class Member(NamedTuple):
     trajectory: Trajectory
     place: Place
     position: int
-
-    @property
-    def ended(self) -> float:
-        assert self.trajectory.ended_at
-        return self.trajectory.ended_at.timestamp()
+    ended: float
 
     def release(self) -> Trajectory:
         self.place.unyielded.discard(self.position)
@@ -145,8 +141,8 @@ class Reader:
             place.read = max(place.read, end.read)
             self.complete_until = time.time() - (time.monotonic() - self.asked_at)
         self.members += [
-            Member(trajectory, place, position)
-            for trajectory, position in zip(trajectories, positions, strict=True)
+            Member(each, place, position, (each.ended_at or each.started_at).timestamp())
+            for each, position in zip(trajectories, positions, strict=True)
             if position > place.read or position in place.unyielded
         ]
         place.stem, place.mark, self._after = end.stem, end.mark, after
@@ -188,7 +184,9 @@ class Feed:
                 reader.ask(_LONG_POLL_S)
             elif not reader.is_idle or not (ready or reader.has_no_more(since)):
                 reader.ask(0)
-        return min(ready, key=lambda reader: reader.members[0].ended).take() if ready else None
+        if len(ready) > 1:
+            ready.sort(key=lambda reader: reader.members[0].ended)
+        return ready[0].take() if ready else None
 
     def awaited(self, since: float) -> tuple[list[Fetch], float | None] | None:
         """After `take` gave nothing: what to wait for, and for how long. None at the end."""

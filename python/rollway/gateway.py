@@ -3,13 +3,15 @@
 import json
 import logging
 import os
+import secrets
 import subprocess
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Literal, Self, TypedDict, Unpack
 
-from rollway.client import Client, admin_token, check_names, data_folder
+from rollway.client import Client, admin_token, check_names, usual_data
 from rollway.errors import BadRequest, RollwayError, StartFailed
 from rollway.link import Link, StrPath, in_thread, log
 from rollway.process import Child
@@ -29,6 +31,7 @@ class GatewayOptions(TypedDict, total=False):
     tito: StrPath | None
     engine: str | None
     replay: StrPath | None
+    # Name a folder to go on with an earlier run. The default is a new one.
     data: StrPath | None
     listen: str | None
     control: str | None
@@ -53,13 +56,14 @@ class Gateway(Client):
             if options.get("config") or options.get("upstream"):
                 raise BadRequest("`mock` stands in for `config` and `upstream`; give one of them")
             options["config"] = Path(__file__).with_name("mock.toml")
-        self.data = data_folder(options.get("data"), os.environ | self._env)
+        data = options.get("data") or _new_folder(usual_data(os.environ | self._env))
+        self.data = Path(data).expanduser().absolute()
         given = {name: value for name, value in options.items() if value is not None}
         self._flags = {"listen": _ANY_PORT, "control": _ANY_PORT, **given, "data": self.data}
         self._child: Child | None = None
         link = Link(f"http://{_ANY_PORT}1", "", None, patience=0)
         link.gone = "the gateway is not started; use it in a `with` block, or call start()"
-        self._join([link], withheld=[name for name in [options.get("key_env")] if name])
+        self._join([link])
 
     @property
     def url(self) -> str:
@@ -130,6 +134,10 @@ class Gateway(Client):
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
+    def __reduce__(self) -> tuple[type[Client], tuple[str, str]]:
+        """A worker gets a client of it: neither the process, nor the keys in `env`."""
+        return Client, (self.url, self.token)
+
     def __repr__(self) -> str:
         [link] = self._links
         return f"Gateway({'not running' if link.gone else link.url}, data={str(self.data)!r})"
@@ -139,6 +147,11 @@ class Gateway(Client):
         if link.gone:
             raise RollwayError(link.gone)
         return link
+
+
+def _new_folder(usual: Path) -> Path:
+    """In a shared one, a run would inherit the last one's rollouts, pause and weight version."""
+    return usual / "python" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(4)}"
 
 
 def _relay_log(stderr: IO[bytes]) -> str:

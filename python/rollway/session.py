@@ -1,6 +1,7 @@
 """One rollout: what its agent needs, and its end."""
 
 import os
+import re
 import subprocess
 import traceback
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,8 @@ from rollway.trajectory import Trajectory, View
 
 _LOOPBACK = ["127.0.0.1", "localhost", "::1"]
 _MAX_ERROR_CHARS = 4000
+_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_SHORTEST_SECRET = 8
 
 
 class SessionOptions(TypedDict, total=False):
@@ -32,14 +35,19 @@ class SessionOptions(TypedDict, total=False):
 class Access:
     """What an agent needs to make its calls in a session."""
 
-    def __init__(self, id: str, url: str, key: str) -> None:
+    def __init__(self, id: str, url: str, key: str, withheld: Sequence[str]) -> None:
         self.id = id
         self.url = url
         self.key = key
+        # The variables that hold the gateway's secrets.
+        self._withheld = withheld
 
     @property
     def env(self) -> dict[str, str]:
-        """What the OpenAI and Anthropic SDKs, Claude Code and `rollway tunnel` read."""
+        """What the OpenAI and Anthropic SDKs, Claude Code and `rollway tunnel` read.
+
+        It empties the variables that hold the gateway's secrets, for `os.environ | s.env`.
+        """
         listed = ",".join(os.environ.get(name, "") for name in ["NO_PROXY", "no_proxy"])
         hosts = [host for host in dict.fromkeys(listed.split(",") + _LOOPBACK) if host]
         # Many clients take `*` only when it stands alone.
@@ -51,7 +59,9 @@ class Access:
             "ANTHROPIC_AUTH_TOKEN",
             "ROLLWAY_SESSION_KEY",
         ]
+        held = {*self._withheld, "ROLLWAY_ADMIN_TOKEN"} & os.environ.keys()
         return {
+            **dict.fromkeys(sorted(held), ""),
             **dict.fromkeys(["ROLLWAY_URL", "ANTHROPIC_BASE_URL"], self.url),
             **dict.fromkeys(["OPENAI_BASE_URL", "OPENAI_API_BASE"], f"{self.url}/v1"),
             **dict.fromkeys(keys, self.key),
@@ -65,11 +75,10 @@ class Access:
 class Session(Access):
     """Leaving its `with` block ends it, with no reward unless `finish` gave one."""
 
-    def __init__(self, link: Link, made: Json, withheld: Sequence[str]) -> None:
-        super().__init__(made["id"], made["url"], made["key"])
+    def __init__(self, link: Link, made: Json) -> None:
+        super().__init__(made["id"], made["url"], made["key"], made.get("withheld", []))
         self._link = link
         self._path = f"/sessions/{segment(self.id)}"
-        self._withheld = withheld
         self._agent_exit: int | None = None
         self._is_closed = self._has_ended = False
 
@@ -106,8 +115,7 @@ class Session(Access):
             return
         if error is None:
             return self.finish()
-        text = "".join(traceback.format_exception_only(error)).strip()[:_MAX_ERROR_CHARS]
-        end = {"state": "aborted", "end_reason": "exception", "meta": {"error": text}}
+        end = {"state": "aborted", "end_reason": "exception", "meta": {"error": _told(error)}}
         try:
             self._end(end, retry_on=Unavailable if isinstance(error, Exception) else ())
         except RollwayError as failure:
@@ -132,9 +140,8 @@ class Session(Access):
         flags = [f"--connect={link.url}", f"--session={self.id}", "--no-finish"]
         flags += [f"--ca-file={link.ca_file}"] if link.ca_file else []
         given = os.environ if popen.get("env") is None else popen["env"]
-        env = {name: value for name, value in given.items() if name not in self._withheld}
-        # `rollway` keeps the token from the command that it runs.
-        env = {"ROLLWAY_LOG": "warn", **env, "ROLLWAY_ADMIN_TOKEN": link.token}
+        # `rollway` keeps the token, and the gateway's other secrets, from the command that it runs.
+        env = {"ROLLWAY_LOG": "warn", **given, "ROLLWAY_ADMIN_TOKEN": link.token}
         options = {"stdin": subprocess.DEVNULL, **popen, "env": env}
         return Child([verb, *flags, "--", *words], **options)
 
@@ -151,3 +158,16 @@ class Session(Access):
             raise AgentLost(f"the agent of session {self.id} did not run to an end; see its stderr")
         self._agent_exit, self._is_closed = status, True
         return status
+
+
+def _told(error: BaseException) -> str:
+    """An exception's text, less this process's secrets. The gateway masks those that it knows."""
+    text = "".join(traceback.format_exception_only(error)).strip()
+    held = [value.strip() for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    for secret in sorted(held, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "[redacted]")
+    if len(text) <= _MAX_ERROR_CHARS:
+        return text
+    # Between words, since the gateway would not know half of a key.
+    return text[:_MAX_ERROR_CHARS].rsplit(maxsplit=1)[0] + " …"

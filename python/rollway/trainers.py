@@ -5,7 +5,7 @@ turn that branches share is trained in one of them only.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from rollway.errors import BadRequest
 from rollway.link import Json
@@ -29,10 +29,20 @@ def to_verl(trajectory: Trajectory, *, side_calls: bool = False) -> list[Json]:
     ]
 
 
-def to_slime(trajectory: Trajectory, *, side_calls: bool = False) -> list[Json]:
-    """What `Sample.from_dict` takes in slime and miles, for the samples that `to_verl` keeps."""
+def to_slime(
+    trajectory: Trajectory,
+    *,
+    branches: Literal["one", "longest", "all"] = "one",
+    side_calls: bool = False,
+) -> list[Json]:
+    """What `Sample.from_dict` takes in slime and miles: one row, chosen as by `to_trl`.
+
+    They find a prompt's rewards by position, and with a row more or less compare across prompts.
+    `branches="all"` keeps what `to_verl` does, for a `--custom-reward-post-process-path`.
+    """
+    kept = _trainable(trajectory, side_calls)
     shaped = []
-    for sample in _trainable(trajectory, side_calls):
+    for sample in kept if branches == "all" else [_one(trajectory, kept, branches)]:
         parts = _split(sample, "prompt", "response", "loss_mask", "rollout_log_probs")
         prompt, response = parts.pop("prompt"), parts.pop("response")
         shaped.append(
@@ -49,23 +59,20 @@ def to_slime(trajectory: Trajectory, *, side_calls: bool = False) -> list[Json]:
     return shaped
 
 
-def to_trl(trajectories: Iterable[Trajectory]) -> dict[str, list[Any]]:
+def to_trl(
+    trajectories: Iterable[Trajectory], *, branches: Literal["one", "longest"] = "one"
+) -> dict[str, list[Any]]:
     """What a `rollout_func` returns. TRL hands `reward` on to the reward functions.
 
-    TRL pairs rows with its prompts by position, so each rollout gives exactly one: its main sample
-    with the most trained tokens. A rollout with no reward or no such sample is an error.
+    TRL pairs rows with its prompts by position, so each rollout gives exactly one: its main sample.
+    A rollout with none, or with no reward, is an error. So is one with several, unless
+    `branches="longest"` says to keep the one with the most trained tokens and drop the rest.
     """
     names = ("prompt_ids", "completion_ids", "env_mask", "logprobs")
     batch: dict[str, list[Any]] = {name: [] for name in [*names, "reward"]}
     for trajectory in trajectories:
-        if not (samples := _trainable(trajectory, side_calls=False)):
-            lack = "reward" if trajectory.reward is None else "sample"
-            raise BadRequest(
-                f"session {trajectory.session} ({trajectory.end_reason}) has no {lack}, and TRL "
-                "needs a row for each prompt; roll that prompt out again"
-            )
-        longest = max(samples, key=lambda sample: int(sample.loss_mask.sum()))
-        for name, value in {**_split(longest, *names), "reward": trajectory.reward}.items():
+        sample = _one(trajectory, _trainable(trajectory, side_calls=False), branches)
+        for name, value in {**_split(sample, *names), "reward": trajectory.reward}.items():
             batch[name].append(value)
     return batch
 
@@ -75,6 +82,23 @@ def _trainable(trajectory: Trajectory, side_calls: bool) -> list[Sample]:
     return [
         sample for sample in samples if trajectory.reward is not None and sample.loss_mask.any()
     ]
+
+
+def _one(trajectory: Trajectory, samples: list[Sample], branches: str) -> Sample:
+    if branches not in ("one", "longest"):
+        raise BadRequest(f'this conversion has no `branches={branches!r}`; there is "longest"')
+    if not samples:
+        lack = "reward" if trajectory.reward is None else "sample"
+        raise BadRequest(
+            f"session {trajectory.session} ({trajectory.end_reason}) has no {lack}, and this "
+            "trainer needs a row for each rollout; roll that prompt out again"
+        )
+    if len(samples) > 1 and branches == "one":
+        raise BadRequest(
+            f"session {trajectory.session} has {len(samples)} samples ({samples[1].fork_reason}), "
+            'and this trainer takes one for each rollout; `branches="longest"` drops the others'
+        )
+    return max(samples, key=lambda sample: int(sample.loss_mask.sum()))
 
 
 def _split(sample: Sample, prompt: str, response: str, mask: str, logprobs: str) -> Json:

@@ -41,7 +41,9 @@ def test_the_evaluation_scores_sandboxed_agents(rollway, shell, attempts, agent)
     rows = {name: rest for name, *rest in map(str.split, done.stdout.splitlines())}
     assert rows["all"] == [str(4 * attempts), "0", "0.75"]
     assert rows["product"] == [str(attempts), "0", "0.00"]
-    rollouts = [json.loads(line) for line in shell.run(rollway, "trace").stdout.splitlines()]
+    data = done.stderr.partition("--data ")[2].partition("`")[0]
+    lines = shell.run(rollway, "trace", "--data", data).stdout.splitlines()
+    rollouts = [json.loads(line) for line in lines]
     assert [each["agent_exit"] for each in rollouts] == [0] * 4 * attempts
 
 

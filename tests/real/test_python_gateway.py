@@ -39,11 +39,47 @@ def refusing_url():
         yield f"http://127.0.0.1:{bound.getsockname()[1]}"
 
 
-def test_by_default_rollouts_stay_where_the_command_finds_them(shell):
-    code = "with rollway.Gateway(mock=True) as gw: gw.session(id='kept').finish(0.5)"
-    shell.run("python", "-c", f"import rollway\n{code}", env=PACKAGE_ENV)
-    kept = json.loads(shell.run(rollway.program(), "trace").stdout)
-    assert (kept["session"], kept["reward"]) == ("kept", 0.5)
+def test_by_default_runs_share_nothing_and_their_rollouts_stay(shell, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLWAY_DATA", str(tmp_path))
+    with rollway.Gateway(mock=True) as first, rollway.Gateway(mock=True) as beside:
+        made = publish(first)
+        assert list(beside.trace()) == []
+    with rollway.Gateway(mock=True) as later:
+        assert list(later.trace()) == []
+    assert first.data.is_relative_to(tmp_path)
+    kept = json.loads(shell.run(rollway.program(), "trace", "--data", first.data).stdout)
+    assert kept["session"] == made
+
+
+def test_no_way_to_start_an_agent_gives_it_the_gateways_secrets(
+    gateways, refusing_url, monkeypatch, tmp_path
+):
+    key, token = "sk-engine-0123456789", "admin-0123456789"
+    given = {"ENGINE": key, "COPY": f"Bearer {key}", "ROLLWAY_ADMIN_TOKEN": token, "KEPT": "yes"}
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    gw = gateways(f'[upstream.engine]\nurl = "{refusing_url}"\nkey_env = "ENGINE"')
+    with rollway.Client(gw.url).session() as s, open(tmp_path / "env", "w") as out:
+        merged = "\n".join(map("=".join, (os.environ | s.env).items()))
+        assert s.run(["env"], stdout=out) == 0
+    for seen in [merged, (tmp_path / "env").read_text()]:
+        assert "KEPT=yes" in seen and key not in seen and token not in seen
+
+
+def test_an_exceptions_text_is_kept_without_secrets(gateways, monkeypatch):
+    gw, own = gateways(), "hf_0123456789"
+    monkeypatch.setenv("HF_TOKEN", own)
+    with pytest.raises(OSError), gw.session() as s:
+        # The limit falls within the last key.
+        raise OSError(f"{own} {s.key} {'x' * 3890} {s.key} more")
+    [rollout] = gw.trace()
+    assert rollout.meta["error"] == f"OSError: [redacted] [redacted] {'x' * 3890} …"
+
+
+def test_a_gateway_reaches_a_worker_as_a_client(gateways):
+    gw = gateways(env={"ENGINE_KEY": "sk-engine-0123456789"})
+    assert b"sk-engine" not in (pickled := pickle.dumps(gw))
+    assert [publish(pickle.loads(pickled))] == [each.session for each in gw.trace()]
 
 
 def test_env_takes_the_sdks_and_claude_code_past_a_proxy(

@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 import rollway
-from harness.package import publish
+from harness.package import publish, say
 from harness.tito import chat, mock_config
 from harness.tools import TOOLS
 
@@ -114,7 +114,7 @@ def test_slime_takes_each_sampled_token_once(gw):
     scope = {**vars(dataclasses), "Enum": enum.Enum, "numpy": np}
     theirs = classes_of("miles/utils/types.py", ["Sample"], scope)
     scored, unscored = gw.trace(view="samples")
-    rows = rollway.to_slime(scored)
+    rows = rollway.to_slime(scored, branches="all")
     assert all(row.keys() <= theirs.__dataclass_fields__.keys() for row in rows)
     got = [theirs.from_dict(row) for row in rows]
     for sample in got:
@@ -123,19 +123,31 @@ def test_slime_takes_each_sampled_token_once(gw):
         assert set(sample.weight_versions) == {"7"}
     pairs = [trained(s.tokens[-s.response_length :], s.loss_mask, s.rollout_log_probs) for s in got]
     assert sum(pairs, []) == sampled(scored)
-    assert rollway.to_slime(unscored) == []
+    assert rollway.to_slime(unscored, branches="all") == []
+    assert rollway.to_slime(scored, branches="longest") == rows[:1]
+
+
+def test_a_trainer_that_counts_rows_gets_one_for_a_rollout_or_an_error(gw):
+    with gw.session() as s:
+        say(s, "Once.")
+        s.finish(1)
+    forked, unscored, straight = gw.trace(view="samples")
+    assert len(rollway.to_slime(straight)) == len(rollway.to_trl([straight])["reward"]) == 1
+    for convert in [rollway.to_slime, lambda each: rollway.to_trl([straight, each])]:
+        with pytest.raises(rollway.BadRequest, match="has 2 samples"):
+            convert(forked)
+        with pytest.raises(rollway.BadRequest, match="has no reward"):
+            convert(unscored)
 
 
 def test_trl_gets_one_row_for_each_rollout(gw):
     source = (TOOLS / "templates/trl/trainer/grpo_trainer.py").read_text()
     required = ast.literal_eval(re.search(r"required_keys = (\{.*\})", source)[1])
     mask = re.search(r'tool_mask = extra_fields.pop\("(\w+)"', source)[1]
-    scored, unscored = gw.trace(view="samples")
-    batch = rollway.to_trl([scored])
+    scored, _ = gw.trace(view="samples")
+    batch = rollway.to_trl([scored], branches="longest")
     assert batch.keys() == {*required, mask, "reward"}
     [ids], [on], [logprobs] = batch["completion_ids"], batch[mask], batch["logprobs"]
     first = scored.samples[0]
     assert trained(ids, on, logprobs) == trained(first.token_ids, first.loss_mask, first.logprobs)
     assert batch["prompt_ids"][0] + ids == first.token_ids.tolist()
-    with pytest.raises(rollway.BadRequest, match="has no reward"):
-        rollway.to_trl([scored, unscored])

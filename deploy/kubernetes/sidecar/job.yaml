@@ -64,7 +64,8 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 128Mi}
-            limits: {cpu: "1", memory: 1Gi}
+            # The export holds a rollout's calls whole, up to 1 GiB.
+            limits: {cpu: "1", memory: 2Gi}
           securityContext: &confined
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
