@@ -328,12 +328,25 @@ async fn no_key_is_in_a_reply_or_on_disk_even_when_it_is_echoed() {
 }
 
 #[tokio::test]
+async fn a_body_that_only_a_lenient_server_reads_does_not_escape_a_forced_model() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::with_config(&(upstream.config() + "set = { model = \"ours\" }\n")).await;
+    let session = gateway.session().await;
+    for path in [CHAT, "/v1/embeddings", "/v1/messages/count_tokens"] {
+        let reply = soon(session.post(path, r#"{"model":"theirs","a":NaN}"#).send()).await.unwrap();
+        assert_eq!(reply.headers()["x-rollway-error"], "invalid_json", "{path}");
+    }
+    assert!(!upstream.was_asked());
+}
+
+#[tokio::test]
 async fn the_sessions_set_wins_over_the_upstreams_and_the_agents() {
     let mut upstream = Upstream::start().await;
     let config = upstream.config() + "set = { temperature = 1.0, top_p = 0.5 }\n";
     let gateway = Gateway::with_config(&config).await;
     let session = gateway.session_with(json!({"set": {"temperature": 0.25, "seed": null}})).await;
-    let sent = r#"{"temperature":2,"messages":[ "\ud83e" ],"seed":1,"temperatur\u0065":3}"#;
+    let sent =
+        r#"{"temperature":2,"messages":[ "\ud83e" ],"seed":1,"Seed":1,"temperatur\u0065":3}"#;
     let reply = session.chat(sent);
     let asked = upstream.asked().await;
     assert_eq!(

@@ -30,8 +30,8 @@ pub fn apply(request: &Request, upstream: &Fields) -> Result<Bytes, Error> {
     };
     match rewritten {
         Ok(body) => Ok(body.into()),
-        // Passing it on would let an agent sample as it likes from a more lenient server.
-        Err(invalid) if samples => {
+        // Passing it on would let an agent choose as it likes at a more lenient server.
+        Err(invalid) if samples || model_only => {
             let Invalid(why) = Doc::parse(request.body().clone()).err().unwrap_or(invalid);
             Err(Error::bad_request(
                 "invalid_json",
@@ -108,8 +108,10 @@ fn value<'a>(cursor: &mut Cursor<'a>, body: &Bytes, known: Items) -> Parsed<(&'a
 }
 
 /// Engines prefer `max_completion_tokens`, so an agent's would beat a forced `max_tokens`.
+/// Servers in Go, such as Ollama, ignore the case of a name.
 fn same_setting(forced: &str, asked: &str) -> bool {
-    forced == asked || forced == "max_tokens" && asked == "max_completion_tokens"
+    let is_asked = |name: &str| name.eq_ignore_ascii_case(asked);
+    is_asked(forced) || forced == "max_tokens" && is_asked("max_completion_tokens")
 }
 
 #[cfg(test)]

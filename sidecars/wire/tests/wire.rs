@@ -176,6 +176,7 @@ fn usage_is_found_in_each_api_and_not_in_the_models_text() {
     );
     for (api, events) in [
         (Api::Chat, format!("data: {chat}")),
+        (Api::Chat, format!("data: {chat}\n\ndata: {{\"usage\":{{\"prompt_tokens\":0}}}}")),
         (Api::Messages, format!("data: {start}\n\ndata: {{\"usage\":{{\"output_tokens\":3}}}}")),
         (Api::Responses, format!("data: {completed}")),
     ] {
@@ -184,6 +185,15 @@ fn usage_is_found_in_each_api_and_not_in_the_models_text() {
             expected
         );
         assert_eq!(usage_of(api, decoy.as_bytes(), true), None);
+    }
+}
+
+#[test]
+fn an_event_that_names_usage_very_often_is_read_once() {
+    let names = r#""max_tokens","usage","#.repeat(100_000);
+    let event = format!("data: {{\"response\":{{\"tools\":[{names}1],\"usage\":null}}}}\n\n");
+    for api in [Api::Responses, Api::Messages] {
+        assert_eq!(usage_of(api, event.as_bytes(), true), None);
     }
 }
 

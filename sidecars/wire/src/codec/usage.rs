@@ -20,13 +20,27 @@ pub fn usage_of(api: Api, body: &[u8], streamed: bool) -> Option<Usage> {
         tally.find(body);
     } else if api == Api::Messages {
         // The input is counted in the first event, and the output in the last.
-        for at in memmem::find_iter(body, b"\"usage\"") {
-            tally.find_in_event(body, at);
-        }
+        let events: Vec<_> = latest_events_with(body, b"\"usage\"").collect();
+        events.iter().rev().for_each(|event| _ = tally.find(&event.data));
     } else {
-        memmem::rfind_iter(body, b"_tokens\"").find(|&at| tally.find_in_event(body, at));
+        // Some servers repeat the object with zeros, after the event that has the counts.
+        latest_events_with(body, b"_tokens\"")
+            .find(|event| tally.find(&event.data) && (tally.input, tally.output) != (0, 0));
     }
     tally.seen.then(|| tally.usage(api))
+}
+
+/// From the last to the first, and each once: a reply can echo tools that hold `word` many times.
+fn latest_events_with<'a>(
+    stream: &'a [u8],
+    word: &'static [u8],
+) -> impl Iterator<Item = sse::Event<'a>> {
+    let start_before = move |end: usize| {
+        let at = memmem::rfind(&stream[..end], word)?;
+        Some(sse::end_of_last_event(&stream[..at]).unwrap_or(0))
+    };
+    std::iter::successors(start_before(stream.len()), move |&start| start_before(start))
+        .filter_map(move |start| sse::events(&stream[start..]).next())
 }
 
 /// The counts so far. A later statement of one replaces the earlier.
@@ -50,11 +64,6 @@ struct Holder<'a> {
 }
 
 impl Tally {
-    fn find_in_event(&mut self, stream: &[u8], at: usize) -> bool {
-        let start = sse::end_of_last_event(&stream[..at]).unwrap_or(0);
-        sse::events(&stream[start..]).next().is_some_and(|event| self.find(&event.data))
-    }
-
     fn find(&mut self, json: &[u8]) -> bool {
         self.find_at_end(json).is_some() || self.find_anywhere(json)
     }
