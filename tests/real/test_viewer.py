@@ -9,6 +9,7 @@ import socket
 import sys
 from urllib.parse import quote
 
+import httpx
 import pytest
 from playwright.sync_api import Error, expect
 
@@ -284,7 +285,7 @@ def test_status_tells_mock_from_live_and_shows_restarts_and_errors(
 
     expect(card("engine").locator(".mode").first).to_have_text("live")
     expect(page.locator("article.staged h3")).to_have_text("model")
-    expect(page.locator("figure", has_text="Throughput").locator("i.model")).to_have_count(1)
+    expect(page.locator("figure", has_text="Throughput").locator(".bars .model")).to_have_count(1)
     expect(page.locator("figure", has_text="Errors").locator(".bars i.failed")).to_have_count(1)
     expect(card("mine").locator("pre")).to_contain_text("warming up")
     os.kill(gateway.ask("GET", "/status")["sidecars"]["mine"]["pid"], signal.SIGKILL)
@@ -367,3 +368,28 @@ def test_a_hostile_transcript_runs_nothing_and_fetches_nothing(
             second.evaluate("markup => document.body.innerHTML = markup", markup)
         load = "src => new Promise(end => Object.assign(new Image(), {onerror: () => end(), src}))"
         second.evaluate(load, bait)
+
+
+def test_a_rollout_that_went_wrong_says_so(rollway, serve, shell, scripted, page):
+    gateway = serve("--upstream", scripted([Reply("A reply that states no usage.")]).url)
+    name = "x" * 200
+    key = gateway.new_session(id=name, group="g" * 200)["key"]
+    for messages in [[user("Main.")], [user("A sub-task."), {"role": "assistant"}, user("On.")]]:
+        httpx.post(
+            f"{gateway.url}/v1/chat/completions",
+            headers={"x-api-key": key},
+            json={"messages": messages, "stream": True},
+        )
+    written = gateway.finish(name)["output_tokens"]
+    crash = ["run", "--connect", gateway.control_url, "--", "sh", "-c", "exit 3"]
+    shell.run(rollway, *crash, env=gateway.admin_env, check=False)
+
+    page.goto(link_to(shell, gateway))
+    expect(page.locator("tbody tr").first).to_contain_text("finished exit 3")
+    page.get_by_role("link", name=name).click()
+    assert written > 0
+    expect(page.locator(".head dl")).to_contain_text(f"Tokens out{written}Duration")
+    expect(page.locator(".reason")).to_have_text("new conversation: A sub-task.")
+    assert page.locator(".head").bounding_box()["height"] < 100
+    page.get_by_role("link", name="See why").click()
+    expect(page.locator(".calls summary").last).to_contain_text("400")

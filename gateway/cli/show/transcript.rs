@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::page::{FAINT, PLAIN, Page, STRONG};
+use super::page::{FAINT, ODD, PLAIN, Page, STRONG};
 use super::words::{counted, field, outcome, plain};
 
 const USER: Style = AnsiColor::Cyan.on_default().bold();
@@ -122,6 +122,10 @@ fn branches(page: &mut Page, branches: &[Branch]) {
                 Ok(parsed) => message(page.end_line(), parsed, &mut tool_names),
                 Err(_) => page.end_line().quote(PLAIN, [raw.get()]),
             }
+        }
+        let last = branch.messages.last().and_then(|raw| serde_json::from_str(raw.get()).ok());
+        if last.is_some_and(|last: Message| last.role.to_str() != "assistant") {
+            page.end_line().put(ODD, "no whole reply; `--view calls` says why").end_line();
         }
     }
 }

@@ -1,6 +1,7 @@
 // A rollout's branches as a tree, each under the one that it left, with the reason.
 
 import { h } from "./dom.js";
+import { oneLine } from "./format.js";
 import { wording } from "./messages.js";
 
 const MAX_INDENT = 5;
@@ -21,11 +22,18 @@ function overlaps(conversations) {
   });
 }
 
+/** What it was asked tells one sub-agent from another. */
+function newTask(messages) {
+  const reply = messages.findIndex(({ role }) => role === "assistant");
+  const task = reply < 0 ? messages.at(-1) : messages[reply - 1];
+  return task ? `new conversation: ${oneLine(wording(task))}` : "new conversation";
+}
+
 /** For each conversation: the earlier one that it shares most with, how much, and why it left. */
 export function forksOf(conversations) {
   return overlaps(conversations).map(({ parent, shared }, nth) => {
-    if (parent === null) return { parent, shared, reason: nth > 0 ? "new conversation" : null };
     const { messages, tools } = conversations[nth];
+    if (parent === null) return { parent, shared, reason: nth > 0 ? newTask(messages) : null };
     const [own, theirs] = [messages[shared], conversations[parent].messages[shared]];
     let reason = `history differs at message ${shared}`;
     if (own?.role === "assistant" && theirs?.role === "assistant")

@@ -102,5 +102,11 @@ function transcript(messages, branch, fork, params) {
       ),
     ),
     holder,
+    messages.at(-1)?.role !== "assistant" &&
+      h(
+        "p.notice.unanswered",
+        "No whole reply follows. ",
+        h("a", { href: link("rollout", { id: params.id, tab: "calls" }) }, "See why"),
+      ),
   );
 }

@@ -92,7 +92,7 @@ export function title(session, calls) {
     );
   return h(
     "div.row",
-    h("h1", h("a.quiet", { href: link("rollout", { id: session.id }) }, session.id)),
+    h("h1", h("a.quiet", { href: link("rollout", { id: session.id }), title: session.id }, session.id)),
     state(session.state),
     staged,
   );
@@ -101,10 +101,12 @@ export function title(session, calls) {
 export function outcome(session, calls) {
   const { group, end_reason, agent_exit } = session;
   const failed = calls.filter((call) => call.outcome === "error" || call.outcome === "cut").length;
-  const used = (name) => compact(calls.reduce((sum, call) => sum + (call.usage?.[name] ?? 0), 0));
+  const stated = (name) => calls.reduce((sum, call) => sum + (call.usage?.[name] ?? 0), 0);
+  // The session also counts streams that state no usage, but can lag while it is open.
+  const used = (name) => compact(Math.max(session[name], stated(name)));
   return facts({
     Reward: h("b", { title: session.reward }, decimal(session.reward)),
-    Group: group && h("a", { href: link("sessions", { group, sort: "reward" }) }, group),
+    Group: group && h("a", { href: link("sessions", { group, sort: "reward" }), title: group }, group),
     Queue: session.queue,
     Calls: [count(calls.length), failed > 0 && h("span.bad", ` · ${count(failed)} failed`)],
     "Tokens in": used("input_tokens"),

@@ -148,8 +148,9 @@ function table({ sessions, summary, next }, query) {
 }
 
 function row(session, level, find) {
-  const { id, group, reward, calls, failed_calls, end_reason, meta } = session;
-  const isPlain = end_reason === null || end_reason === session.state;
+  const { id, group, reward, calls, failed_calls, end_reason, agent_exit, meta } = session;
+  const isPlain = [null, session.state, "agent_exit"].includes(end_reason);
+  const remark = [!isPlain && oneLine(end_reason), agent_exit && `exit ${agent_exit}`];
   const fields = meta?.constructor === Object ? Object.entries(meta) : [["meta", meta]];
   return h(
     "tr",
@@ -159,7 +160,7 @@ function row(session, level, find) {
       group &&
         h("a.quiet", { href: link("sessions", { group, sort: "reward" }), title: group }, group),
     ),
-    h("td", state(session.state), !isPlain && h("span.muted", " ", oneLine(end_reason))),
+    h("td", state(session.state), h("span.muted", " ", remark.filter(Boolean).join(", "))),
     h(
       "td.number",
       decimal(reward),

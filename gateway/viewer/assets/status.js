@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { bars, figure, swatch } from "./charts.js";
 import { facts, fill, h } from "./dom.js";
-import { count, decimal, isStaged, mode, moment, plain, state } from "./format.js";
+import { compact, count, decimal, isStaged, mode, moment, plain, state } from "./format.js";
 
 const COLUMNS = 60;
 const OUTCOMES = ["ok", "cancelled", "error", "cut", "refused"];
@@ -166,16 +166,20 @@ function charts(readings) {
     const from = readings.at(-1).at_ms - COLUMNS * stride * 5000;
     return figure(title, aside, bars([...unused, ...columns], top), {
       x: [moment(from), "now"],
-      y: [top ? decimal(top) : "", "0"],
+      y: [top ? compact(top) : "", "0"],
     });
   };
   return [
-    chart("Throughput", "calls a second", [
-      ["ok", "model"],
-      ["cancelled", "waiting"],
-      ["error", "failed"],
-      ["cut", "failed"],
-    ]),
+    chart(
+      "Throughput",
+      h("span.legend", swatch("model", "ok"), swatch("failed", "failed"), "calls a second"),
+      [
+        ["ok", "model"],
+        ["cancelled", "waiting"],
+        ["error", "failed"],
+        ["cut", "failed"],
+      ],
+    ),
     chart(
       "Errors",
       h("span.legend", swatch("failed", "failed"), swatch("tools", "refused"), "a second"),
