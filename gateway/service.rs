@@ -18,8 +18,10 @@ use crate::secret::Secret;
 /// Locked by `serve`, and holds its control address.
 const CLAIM_FILE: &str = "serve.lock";
 const MAX_THREADS: usize = 16;
-/// A streaming session holds two: its agent and its upstream.
+/// For ten thousand streams and more. Each holds two: its agent and its upstream.
 const WANTED_FILES: u64 = 32_768;
+/// Below this, a training run of the usual size could run out.
+const FEW_FILES: u64 = 8192;
 /// For cancelled calls to tell their agents, and for control requests to end.
 const LAST_WORDS: Duration = Duration::from_secs(1);
 
@@ -91,13 +93,7 @@ impl Service {
         let mut claim = claim(data)?;
         let agents_at = options.bind(&options.listen).await.context("--listen")?;
         let control_at = options.bind(&options.control).await.context("--control")?;
-        let files = os::raise_file_limit();
-        if files < WANTED_FILES {
-            tracing::warn!(
-                "only {files} files can be open, enough for about {} calls at once; raise `ulimit -Hn`",
-                files / 2
-            );
-        }
+        raise_file_limit();
         let gateway = Gateway::start(config, data, &options.program).await?;
         gateway.take_charge()?;
 
@@ -166,6 +162,19 @@ impl Options {
             listener.use_tls(certificate, key)?;
         }
         Ok(listener)
+    }
+}
+
+fn raise_file_limit() {
+    let files = os::raise_file_limit();
+    let message = format!(
+        "{files} files can be open, enough for about {} calls at once; for more, raise `ulimit -Hn`",
+        files / 2
+    );
+    match files {
+        ..FEW_FILES => tracing::warn!("only {message}"),
+        FEW_FILES..WANTED_FILES => tracing::info!("{message}"),
+        _ => {}
     }
 }
 

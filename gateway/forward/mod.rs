@@ -7,7 +7,7 @@ mod transcript;
 
 use std::sync::Arc;
 
-use http::{HeaderValue, StatusCode, Version};
+use http::{HeaderValue, Method, StatusCode, Version};
 use rollway_wire::{Body, Call, Error, Handler, Reply, Request, Response, nesting};
 
 use self::flight::Flight;
@@ -30,10 +30,13 @@ impl Handler<Body> for Forward {
         Box::pin(async move {
             let request_id = format!("req_{}", uuid::Uuid::new_v4().simple());
             let stamp = HeaderValue::try_from(&request_id).expect("an id is ASCII");
-            let mut spans = None;
+            let (mut spans, is_head) = (None, request.method() == Method::HEAD);
             let forwarded = self.forward(request, request_id, stamp.clone(), &mut spans).await;
             let mut response = forwarded.unwrap_or_else(|error| {
-                self.tally.refused();
+                // Healthy sessions probe: tunnels and Claude Code by HEAD, Codex for a WebSocket.
+                if !is_head && error.status != StatusCode::UPGRADE_REQUIRED {
+                    self.tally.refused();
+                }
                 spans.iter().for_each(|spans| spans.refuse(&error));
                 error.into_response()
             });

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::{self, BoxFuture, Either, FutureExt, Map, select};
 use http::{StatusCode, Version};
@@ -11,6 +11,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use rollway_wire::{Error, Reply, Response};
+use rustix::io::Errno;
 use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -25,9 +26,11 @@ use super::{Door, Io, Listener, boxed, h2, headers, request_cut};
 
 const MAX_STREAMS: u32 = 1024;
 /// A connection keeps its read buffer while it lives. This holds the largest head that is allowed.
+/// To one that is much larger, hyper itself answers 431, with no body.
 const MAX_BUFFER: usize = headers::MAX_BYTES + (8 << 10);
 /// They load sessions, and a burst of new ones must not start a thread each.
 const MAX_BLOCKING_THREADS: usize = 8;
+const WARNING_GAP: Duration = Duration::from_secs(10);
 
 struct Thread {
     runtime: Handle,
@@ -83,11 +86,15 @@ impl Server {
         let (draining, ended) = (self.draining.clone(), self.ended.clone());
         let site = Arc::new(Site { guard: listener.guard.clone(), door });
         let accepting = async move {
+            let mut warned: Option<Instant> = None;
             loop {
                 let accepted = match listener.accept().await {
                     Ok(accepted) => accepted,
                     Err(error) => {
-                        tracing::warn!("cannot accept a connection: {error}");
+                        if warned.is_none_or(|at| at.elapsed() > WARNING_GAP) {
+                            tracing::warn!("cannot accept a connection: {}", explained(&error));
+                            warned = Some(Instant::now());
+                        }
                         sleep(Duration::from_millis(200)).await;
                         continue;
                     }
@@ -135,6 +142,15 @@ impl Server {
         self.tasks.close();
         self.tasks.wait().await;
     }
+}
+
+fn explained(error: &std::io::Error) -> String {
+    if Errno::from_io_error(error) != Some(Errno::MFILE) {
+        return error.to_string();
+    }
+    "the limit on open files is reached, so new calls wait or fail; raise `ulimit -Hn` (for \
+     systemd `LimitNOFILE`, for Docker `--ulimit nofile`) to over two for each call at once"
+        .into()
 }
 
 /// How a connection ended concerns only its calls, which each know.

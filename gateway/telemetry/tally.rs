@@ -25,7 +25,7 @@ pub struct Calls {
     pub(super) error: AtomicU64,
     pub(super) cut: AtomicU64,
     pub(super) cancelled: AtomicU64,
-    /// Turned away before they were recorded: a wrong key, an undeclared path, a limit.
+    /// Turned away before they were recorded: a wrong key, an undeclared path, a limit. Not a probe.
     pub(super) refused: AtomicU64,
     pub(super) in_flight: AtomicU64,
 }

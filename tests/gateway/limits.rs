@@ -1,5 +1,6 @@
 //! What one session may have under way, and what a listener refuses by itself.
 
+use reqwest::Method;
 use rollway::{Address, Config, Options, Service};
 
 use crate::harness::*;
@@ -14,11 +15,32 @@ async fn a_gateway_built_from_the_library_checks_hosts_until_told_not_to() {
         let config = Config::parse(MOCK, &folder.path("config.toml")).unwrap();
         let service = Service::start(config, &folder.path("data"), &options).await.unwrap();
         for url in [service.url(), service.control_url()] {
-            let reply = client().get(url).header("host", "other.test").send().await.unwrap();
+            let asked = client().get(format!("{url}/status")).header("host", "other.test");
+            let reply = asked.send().await.unwrap();
             assert_eq!(reply.status(), status);
         }
         service.stop(async {}).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn headers_pass_up_to_their_limit_and_only_real_refusals_are_counted() {
+    let gateway = Gateway::with_config(MOCK).await;
+    let direct = gateway.session().await;
+    let (_tunnel, tunnelled) = gateway.tunnel(&direct).await;
+    for session in [&direct, &tunnelled] {
+        let hello = session.request(Method::HEAD, "/api/hello");
+        assert_eq!(hello.send().await.unwrap().status(), 404);
+        let socket = session.request(Method::GET, "/v1/responses");
+        assert_eq!(socket.header("sec-websocket-key", "a").send().await.unwrap().status(), 426);
+    }
+    assert_eq!(gateway.get("/status").await["calls"]["refused"], 0);
+
+    let with = |size| direct.post(CHAT, HELLO).header("x-a", "a".repeat(size)).send();
+    assert_eq!(with(65_000).await.unwrap().status(), 200);
+    assert_eq!(with(66_000).await.unwrap().headers()["x-rollway-error"], "headers_too_large");
+    assert_eq!(direct.post("/v2/chat", HELLO).send().await.unwrap().status(), 404);
+    assert_eq!(gateway.get("/status").await["calls"]["refused"], 2);
 }
 
 #[tokio::test]
@@ -93,7 +115,7 @@ async fn sessions_hold_no_descriptors_and_calls_are_recorded_when_sockets_have_t
     for _ in 0..FILES {
         flood.push(tokio::net::TcpStream::connect(&gateway.url["http://".len()..]).await.unwrap());
     }
-    eventually(async || gateway.folder.read("log").find("cannot accept a connection")).await;
+    eventually(async || gateway.folder.read("log").find("open files is reached")).await;
     asked.ok().await;
     assert_eq!(reply.await.status(), 200);
 }

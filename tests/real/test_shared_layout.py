@@ -52,7 +52,7 @@ def test_a_rollout_is_confined_outlives_restarts_and_is_graded(node, gateways, t
             reach = json.loads(container.process.stdout.readline())
             tunnel = pod.containers["tunnel"]
             assert tunnel.probe("livenessProbe")
-            assert trainer("status")["calls"]["refused"] <= 1, "a probe went to the gateway"
+            assert trainer("status")["calls"]["refused"] == 0, "a probe went to the gateway"
             tunnel.signal(signal.SIGKILL)
             assert not tunnel.probe("livenessProbe")
             tunnel.start()

@@ -203,3 +203,24 @@ def test_every_help_has_an_example(shell, rollway):
         return 1 + sum(check(*command, name) for name in names)
 
     assert check() > 20
+
+
+def test_a_transcript_says_where_a_reply_is_missing(serve, scripted, terminal):
+    gateway = serve("--upstream", scripted([]).url)
+    with pytest.raises(httpx.HTTPStatusError):
+        chat(gateway.new_session(id="s"), user("hello"))
+    assert "│ hello\n\nno whole reply" in terminal("trace", "--data", gateway.data, "s")
+
+
+def test_the_summary_of_a_run_elsewhere_names_its_gateway(serve, terminal):
+    gateway = serve(config=MOCK)
+    connect = ["--connect", gateway.control_url]
+    shown = terminal("run", *connect, "--session", "s", "--", "true", env=gateway.admin_env)
+    assert f"rollway view --connect {gateway.control_url} s\n" in shown
+
+
+@pytest.mark.parametrize(("files", "level"), [(1024, "WARN only"), (9000, "INFO")])
+def test_only_a_low_limit_on_files_is_a_warning(serve, tmp_path, files, level):
+    log = tmp_path / "log"
+    serve(config=MOCK, under=["sh", "-c", f'ulimit -n {files}; exec "$@" 2> {log}', "sh"])
+    assert f"{level} {files} files can be open" in log.read_text()
