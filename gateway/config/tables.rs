@@ -96,6 +96,7 @@ impl UpstreamConfig {
 #[serde(default, deny_unknown_fields)]
 pub struct ProcessConfig {
     /// Its words. `{host}`, `{port}` and `{url}` say where to listen, and `{next}` what to call.
+    /// `{spare_port}` is a second free port, and `{key}` a key that rollway makes and calls it with.
     pub command: Vec<String>,
     /// Without one, a process is healthy once it takes connections.
     pub health_path: Option<UrlPath>,

@@ -66,7 +66,11 @@ impl Key {
         );
         let key = Secret::from_env(name)
             .ok_or_else(|| anyhow::anyhow!("the key variable {name} is not set; export it"))?;
-        Ok(Self { current: Current::of(&key)?.into(), file: None })
+        Self::fixed(&key)
+    }
+
+    pub fn fixed(key: &Secret) -> anyhow::Result<Self> {
+        Ok(Self { current: Current::of(key)?.into(), file: None })
     }
 
     pub fn from_file(path: PathBuf) -> anyhow::Result<Self> {

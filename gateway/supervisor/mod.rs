@@ -23,6 +23,7 @@ pub use self::process::inherited;
 use self::process::{Launch, Process};
 use crate::config::ProcessConfig;
 use crate::egress::{BROKE, UNREACHABLE, Upstream};
+use crate::secret::Secret;
 use crate::wait::Backoff;
 
 /// A process that lived this long was not part of a crash loop.
@@ -68,10 +69,12 @@ impl Supervised {
         next: Option<(Hop, Fields)>,
     ) -> anyhow::Result<Arc<Self>> {
         let next = match next {
-            Some((next, forced)) => Some(NextDoor::open(next, forced).await?),
+            Some((next, forced)) => Some(NextDoor::open(name, next, forced).await?),
             None => None,
         };
-        let launch = Launch { name: name.into(), config, program, next, output: Output::default() };
+        let key = config.mentions("{key}").then(Secret::generate);
+        let launch =
+            Launch { name: name.into(), config, program, next, key, output: Output::default() };
         Ok(Arc::new(Self { launch, state: watch::Sender::default(), deaf: Notify::new() }))
     }
 

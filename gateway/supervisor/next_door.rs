@@ -46,13 +46,29 @@ pub struct NextDoor {
     _server: Server,
 }
 
+struct Onward {
+    sidecar: String,
+    token: Secret,
+    calls: Calls,
+    next: Hop,
+    forced: Fields,
+    warned: Once,
+}
+
 impl NextDoor {
     /// `forced` is the `set` of the hops behind.
-    pub async fn open(next: Hop, forced: Fields) -> anyhow::Result<Self> {
+    pub async fn open(sidecar: &str, next: Hop, forced: Fields) -> anyhow::Result<Self> {
         let listener = Listener::bind(&Address::loopback(0)).await?;
         let (token, calls) = (Secret::generate(), Calls::default());
         let url = format!("{}/{}", listener.url(), token.expose());
-        let shared = Arc::new((token, calls.clone(), next, forced));
+        let shared = Arc::new(Onward {
+            sidecar: sidecar.into(),
+            token,
+            calls: calls.clone(),
+            next,
+            forced,
+            warned: Once::new(),
+        });
         let server = Server::on_this_runtime();
         server.serve(listener, Door::from_fn(move |request| pass_on(shared.clone(), request)));
         Ok(Self { url, calls, _server: server })
@@ -79,11 +95,8 @@ impl NextDoor {
     }
 }
 
-async fn pass_on(
-    shared: Arc<(Secret, Calls, Hop, Fields)>,
-    request: Request<Body>,
-) -> Result<Response, Error> {
-    let (token, calls, next, forced) = &*shared;
+async fn pass_on(shared: Arc<Onward>, request: Request<Body>) -> Result<Response, Error> {
+    let Onward { token, calls, next, .. } = &*shared;
     let uri = after_token(request.uri(), token).ok_or_else(|| {
         Error::new(StatusCode::NOT_FOUND, "undeclared_path", "ask for a path under the {next} URL")
     })?;
@@ -92,7 +105,7 @@ async fn pass_on(
     let request_id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok());
     let Some(visit) = request_id.and_then(|id| calls.lock().get(id).cloned()) else {
         if request.method() == Method::POST {
-            admit_unattributed(calls, forced)?;
+            shared.admit_unattributed()?;
         }
         return next.send(request).await;
     };
@@ -121,18 +134,23 @@ async fn pass_on(
     Ok(response.map(|body| body.map_err(notice).boxed_unsync()))
 }
 
-fn admit_unattributed(calls: &Calls, forced: &Fields) -> Result<(), Error> {
-    const ADVICE: &str =
-        "a sidecar called {next} without its call's x-request-id; have it pass that header on";
-    if calls.lock().values().any(|visit| visit.contests(forced)) {
-        let message = format!("{ADVICE}, or the upstream's `set` would change the call's sampling");
-        return Err(Error::bad_request("no_session", message));
+impl Onward {
+    fn admit_unattributed(&self) -> Result<(), Error> {
+        let advice = format!(
+            "the sidecar {:?} called {{next}} without its call's x-request-id; have it pass that \
+             header on",
+            self.sidecar
+        );
+        if self.calls.lock().values().any(|visit| visit.contests(&self.forced)) {
+            let message =
+                format!("{advice}, or the upstream's `set` would change the call's sampling");
+            return Err(Error::bad_request("no_session", message));
+        }
+        self.warned.call_once(|| {
+            tracing::warn!("{advice}, or calls lose their attempts and their pool member")
+        });
+        Ok(())
     }
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        tracing::warn!("{ADVICE}, or calls lose their attempts and their pool member")
-    });
-    Ok(())
 }
 
 fn after_token(uri: &Uri, token: &Secret) -> Option<Uri> {

@@ -28,11 +28,15 @@ impl Output {
         // The front may be the tail of a secret, which redaction cannot know.
         let front = if kept.len() == KEPT_BYTES { clean.len().min(1024) } else { 0 };
         let text = String::from_utf8_lossy(&clean[front..]);
-        let printable =
-            |line: &str| line.chars().filter(|c| !c.is_control()).take(SHOWN_CHARS).collect();
         let lines = text.split(['\n', '\r']).filter(|line| !line.trim().is_empty());
         let mut last: Vec<String> = lines.rev().take(SHOWN_LINES).map(printable).collect();
         last.reverse();
         last
     }
+}
+
+/// Servers colour their logs even in a pipe, and a colour's code outlives its control character.
+fn printable(line: &str) -> String {
+    let plain = clap::builder::StyledStr::from(line.to_owned()).to_string();
+    plain.chars().filter(|c| !c.is_control()).take(SHOWN_CHARS).collect()
 }

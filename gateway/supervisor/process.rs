@@ -1,6 +1,7 @@
 //! One start of a sidecar: a free port, a clean environment, and a health check that is its own.
 
 use std::ffi::OsString;
+use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -19,7 +20,8 @@ use tokio_process_stream::{Item, ProcessChunkStream};
 
 use super::{NextDoor, Output, warden};
 use crate::config::{ProcessConfig, UpstreamConfig};
-use crate::egress::{Policy, Upstream};
+use crate::egress::{Key, Policy, Upstream};
+use crate::secret::Secret;
 use crate::wait::Backoff;
 use crate::{agent, os};
 
@@ -33,6 +35,8 @@ pub(super) struct Launch {
     pub config: ProcessConfig,
     pub program: PathBuf,
     pub next: Option<NextDoor>,
+    /// `{key}`: sent with each call, so that the sidecar can refuse every other caller.
+    pub key: Option<Secret>,
     pub output: Output,
 }
 
@@ -48,10 +52,13 @@ impl Launch {
     /// Starts the process, on another port if something else takes the first, until it is healthy.
     pub async fn start(&self) -> anyhow::Result<(Process, Arc<Upstream>)> {
         for _ in 0..PORT_TRIES {
-            let port = std::net::TcpListener::bind((HOST, 0))?.local_addr()?.port();
-            let config = UpstreamConfig::for_process(format!("http://{HOST}:{port}"), &self.config);
+            let [port, spare_port] = free_ports()?;
+            let config = UpstreamConfig {
+                key: self.key.as_ref().map(Key::fixed).transpose()?,
+                ..UpstreamConfig::for_process(format!("http://{HOST}:{port}"), &self.config)
+            };
             let upstream = Upstream::new(&self.name, config, self.next.is_none(), Policy::local())?;
-            let mut process = self.spawn(port).await?;
+            let mut process = self.spawn(port, spare_port).await?;
             let (warden, limit) = (process.warden, self.config.startup_timeout_s.0);
             let failure = tokio::select! {
                 exit = process.exited() => Some(exit),
@@ -100,11 +107,14 @@ impl Launch {
         }
     }
 
-    async fn spawn(&self, port: u16) -> anyhow::Result<Process> {
+    async fn spawn(&self, port: u16, spare_port: u16) -> anyhow::Result<Process> {
         let fill = |text: &String| {
             let next = self.next.as_ref().map_or("", NextDoor::url);
             let text = text.replace("{url}", "http://{host}:{port}").replace("{host}", HOST);
-            text.replace("{port}", &port.to_string()).replace("{next}", next)
+            text.replace("{port}", &port.to_string())
+                .replace("{spare_port}", &spare_port.to_string())
+                .replace("{key}", self.key.as_ref().map_or("", Secret::expose))
+                .replace("{next}", next)
         };
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let mut command = Command::new(&self.program);
@@ -135,6 +145,12 @@ impl Launch {
         let sidecar = first.parse().ok().and_then(Pid::from_raw).context(first)?;
         Ok(Process { sidecar, warden, reports, reading })
     }
+}
+
+/// Both are held at once, so they differ.
+fn free_ports() -> std::io::Result<[u16; 2]> {
+    let (first, second) = (TcpListener::bind((HOST, 0))?, TcpListener::bind((HOST, 0))?);
+    Ok([first.local_addr()?.port(), second.local_addr()?.port()])
 }
 
 /// The variables of this process that a sidecar gets.

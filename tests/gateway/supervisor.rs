@@ -178,3 +178,10 @@ async fn a_process_under_a_wrapper_gets_time_to_shut_down() {
     gateway.process.wait().await;
     assert_eq!(gateway.folder.read("state"), "flushed\n");
 }
+
+#[tokio::test]
+async fn a_sidecars_last_output_has_no_colour_codes() {
+    let serve = ["serve", "--config", "gw.toml", "--listen", "0", "--control", "0"];
+    let folder = scripted(r"printf '\033[1;31mbad\033[0m flag\n'; exit 2");
+    assert_has(&folder.failure(&serve).await, &[" bad flag"]);
+}

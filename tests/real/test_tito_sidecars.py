@@ -107,3 +107,11 @@ def test_a_set_that_no_call_could_use_is_refused_with_its_session(serve):
     reply = gateway.control.post("/sessions", json={"set": {"top_p": 2}})
     assert reply.status_code == 400 and "`top_p` must be" in reply.text
     assert gateway.ask("GET", "/sessions")["sessions"] == []
+
+
+def test_a_sidecar_that_drops_the_request_id_is_named(serve, tmp_path, capfd):
+    config = '[sidecar.model]\nkind = "mock"' + relay(tmp_path, "model", times=1)
+    (tmp_path / "relay.py").write_text(RELAY.replace('"x-request-id", ', ""))
+    gateway = serve(config=config)
+    chat(gateway.url, gateway.new_session()["key"], messages=HELLO)
+    assert 'the sidecar "relay" called {next} without' in capfd.readouterr().err

@@ -77,6 +77,10 @@ provide_monitoring() { provide monitoring tests/real/tools/monitoring.txt from_p
 provide_prometheus() { provide prometheus tests/real/tools/prometheus.txt from_debian; }
 provide_cluster() { provide cluster tests/real/tools/cluster.txt from_conda; }
 provide_linters() { provide linters tests/real/tools/linters.txt from_conda; }
+provide_sidecars() {
+    provide peer-litellm examples/litellm/requirements.txt from_pypi
+    provide peer-smg examples/smg/requirements.txt from_pypi
+}
 provide_trainers() { provide trainers tests/real/tools/trainers.txt files_from_pypi; }
 
 # Chromium needs many libraries, so it is installed and not unpacked.
