@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
+use rollway_tito::Family;
 use rollway_wire::Api;
 use serde::de::DeserializeOwned;
 
@@ -69,6 +70,12 @@ struct Shorthand {
     /// Record exact token ids, with this tokenizer: a folder, or a name on the Hugging Face hub
     #[arg(long, value_name = "TOKENIZER", requires = "engine")]
     tito: Option<String>,
+    /// With --tito, a Jinja file in place of the tokenizer's chat template
+    #[arg(long, value_name = "FILE", requires = "tito")]
+    template: Option<PathBuf>,
+    /// With --tito, how the model writes tool calls, such as hermes [default: as its template tells]
+    #[arg(long, value_name = "NAME", requires = "tito", value_parser = word::<Family>)]
+    family: Option<Family>,
     /// What serves the upstream: vllm, sglang or llama.cpp; with --speaks also openai or openrouter
     #[arg(long, value_name = "ENGINE")]
     engine: Option<String>,
@@ -116,7 +123,12 @@ impl Shorthand {
         // tito speaks every API itself.
         if let Some(tokenizer) = self.tito.clone() {
             let engine = self.engine()?.context("--tito needs --engine")?;
-            hops.push(("tito", Kind::Tito(rollway_tito::Config::new(tokenizer, engine))));
+            let tito = rollway_tito::Config {
+                template: self.template.clone(),
+                family: self.family,
+                ..rollway_tito::Config::new(tokenizer, engine)
+            };
+            hops.push(("tito", Kind::Tito(tito)));
         } else if let Some(speaks) = self.speaks {
             let engine = self.engine()?.unwrap_or_else(|| rollway_translate::Engine::at(url));
             hops.push(("translate", Kind::Translate(rollway_translate::Config { speaks, engine })));

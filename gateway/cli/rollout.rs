@@ -63,7 +63,7 @@ pub struct Rollout {
     pub client: Client,
     resumes: u64,
     reward: Option<String>,
-    /// None when nothing is kept to look at.
+    /// None when no summary is wanted.
     source: Option<Source>,
     no_finish: bool,
     own: Option<Own>,
@@ -99,7 +99,8 @@ impl Flags {
         };
         let ConnectFlags { connect, ca_file } = self.remote;
         let data = self.gateway.data.is_given().then_some(data);
-        let source = Some(Source { connect, ca_file, data });
+        // A caller that ends the session reports on it too, and its gateway may not outlive it.
+        let source = (!self.no_finish).then_some(Source { connect, ca_file, data });
         Ok(Rollout { reward: self.reward, no_finish: self.no_finish, source, ..rollout? })
     }
 }

@@ -29,6 +29,8 @@ class GatewayOptions(TypedDict, total=False):
     model: str | None
     speaks: Literal["chat", "messages", "responses"] | None
     tito: StrPath | None
+    template: StrPath | None
+    family: str | None
     engine: str | None
     replay: StrPath | None
     # Name a folder to go on with an earlier run. The default is a new one.

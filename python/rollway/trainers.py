@@ -89,9 +89,12 @@ def _one(trajectory: Trajectory, samples: list[Sample], branches: str) -> Sample
         raise BadRequest(f'this conversion has no `branches={branches!r}`; there is "longest"')
     if not samples:
         lack = "reward" if trajectory.reward is None else "sample"
+        fix = "roll that prompt out again"
+        if trajectory.failed_calls:
+            fix = "a call failed, and its `calls` view says why"
         raise BadRequest(
             f"session {trajectory.session} ({trajectory.end_reason}) has no {lack}, and this "
-            "trainer needs a row for each rollout; roll that prompt out again"
+            f"trainer needs a row for each rollout; {fix}"
         )
     if len(samples) > 1 and branches == "one":
         raise BadRequest(

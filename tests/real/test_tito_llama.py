@@ -11,8 +11,9 @@ import pytest
 from tokenizers import Tokenizer
 
 from harness import llama
-from harness.tito import chat, trained
+from harness.tito import HERMES_TEMPLATE, chat, mock_config, trained
 from harness.tools import CHECKOUT, SMOLLM2, TOOLS
+from rollway import BadRequest, to_trl
 
 # A longer run, for a better figure: TITO_REPLY_TOKENS=40 tests/real/run -s -k forward_pass
 REPLY_TOKENS = int(os.environ.get("TITO_REPLY_TOKENS", "12"))
@@ -110,3 +111,24 @@ def test_check_proves_the_tokenizer_and_finds_a_wrong_one(rollway, shell, llama_
     (wrong / "tokenizer.json").write_text(json.dumps(tokenizer))
     done = shell.run(*command, wrong, check=False)
     assert done.returncode != 0 and "is not the engine's" in done.stdout + done.stderr
+
+
+def test_flags_give_a_model_with_no_tools_a_template_and_a_family(rollway, shell, llama_server):
+    check = [rollway, "check", "--upstream", llama_server, "--engine", "llama.cpp"]
+    check += ["--tito", SMOLLM2]
+    (shell.folder / "tools.jinja").write_text(HERMES_TEMPLATE.read_text())
+    assert 'family "hermes"' in shell.run(*check, "--template", "tools.jinja").stdout
+    assert "does not show the model the tools" in shell.run(*check, "--family", "Hermes").stdout
+
+
+def test_trl_names_a_failed_call_as_the_cause_of_no_sample(gateways):
+    gateway = gateways(mock_config("vllm", []))
+    with gateway.session() as session:
+        client = openai.OpenAI(base_url=f"{session.url}/v1", api_key=session.key)
+        with pytest.raises(openai.BadRequestError):
+            client.chat.completions.create(
+                model="m", messages=[{"role": "user", "content": "Hi."}], n=2
+            )
+        session.finish(0)
+    with pytest.raises(BadRequest, match="a call failed"):
+        to_trl(gateway.trace(view="samples"))

@@ -47,7 +47,9 @@ pub fn outcome(page: &mut Page, id: &Value, session: &Value, counts: &Value) {
     match &session["agent_exit"] {
         Value::Null if reason.is_null() || *reason == session["state"] => {}
         Value::Null => _ = page.put(PLAIN, format!(" ({})", plain(reason))),
-        code if reason == "agent_exit" => _ = page.put(PLAIN, format!(" (agent's exit {code})")),
+        code if reason == "agent_exit" || *reason == session["state"] => {
+            _ = page.put(PLAIN, format!(" (agent's exit {code})"))
+        }
         code => _ = page.put(PLAIN, format!(" ({}, agent's exit {code})", plain(reason))),
     }
     match &session["reward"] {
