@@ -57,8 +57,9 @@ impl Secret {
     }
 
     pub fn from_file(path: &Path) -> anyhow::Result<Self> {
-        let text = std::fs::read_to_string(path)
-            .with_context(|| format!("cannot read the key file {}", path.display()))?;
+        let text = std::fs::read_to_string(path).with_context(|| {
+            format!("cannot read the key file {}; check its path", path.display())
+        })?;
         let value = text.trim_start_matches('\u{feff}').trim();
         let one_word = !value.is_empty() && !value.contains(char::is_whitespace);
         ensure!(one_word, "the key file {} must hold the key and nothing else", path.display());
@@ -76,7 +77,7 @@ impl Secret {
     /// A header's value: `scheme`, then the secret.
     pub fn header(&self, scheme: &str) -> anyhow::Result<HeaderValue> {
         let mut value = HeaderValue::try_from(format!("{scheme}{}", self.expose()))
-            .context("the key holds a character that cannot go in an HTTP header")?;
+            .context("the key holds a character that cannot go in an HTTP header; copy it again")?;
         value.set_sensitive(true);
         Ok(value)
     }

@@ -91,8 +91,8 @@ impl Service {
     pub async fn start(config: Config, data: &Path, options: &Options) -> anyhow::Result<Self> {
         os::hide_memory();
         let mut claim = claim(data)?;
-        let agents_at = options.bind(&options.listen).await.context("--listen")?;
-        let control_at = options.bind(&options.control).await.context("--control")?;
+        let agents_at = options.bind("--listen", &options.listen).await?;
+        let control_at = options.bind("--control", &options.control).await?;
         raise_file_limit();
         let gateway = Gateway::start(config, data, &options.program).await?;
         gateway.take_charge()?;
@@ -144,10 +144,10 @@ impl Service {
 }
 
 impl Options {
-    async fn bind(&self, address: &Address) -> anyhow::Result<Listener> {
+    async fn bind(&self, flag: &'static str, address: &Address) -> anyhow::Result<Listener> {
         let advertised =
             self.advertise.as_deref().map(Address::of_url).transpose().context("--advertise")?;
-        let mut listener = Listener::bind(address).await?;
+        let mut listener = Listener::bind(address).await.context(flag)?;
         if let Some((Address(Place::Tcp(host, _)), _)) = advertised {
             listener.allow_host(&host.to_string())?;
         }
@@ -159,7 +159,7 @@ impl Options {
         if let (Some(certificate), Some(key), Place::Tcp(..)) =
             (&self.tls_cert, &self.tls_key, &address.0)
         {
-            listener.use_tls(certificate, key)?;
+            listener.use_tls(certificate, key).context("check --tls-cert and --tls-key")?;
         }
         Ok(listener)
     }

@@ -21,7 +21,7 @@ use crate::secret::{self, Text};
 const GRACE: Duration = Duration::from_secs(10);
 const LOOPBACK: &str = "127.0.0.1,localhost,::1";
 /// Withheld whether or not this process has read them.
-const KEY_VARIABLES: [&str; 12] = [
+const KEY_VARIABLES: [&str; 13] = [
     "ROLLWAY_ADMIN_TOKEN",
     "ROLLWAY_SESSION_KEY",
     "OPENAI_API_KEY",
@@ -30,6 +30,7 @@ const KEY_VARIABLES: [&str; 12] = [
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "CLAUDE_CODE_OAUTH_TOKEN",
+    "HF_TOKEN",
     "OTEL_EXPORTER_OTLP_HEADERS",
     "OTEL_EXPORTER_OTLP_TRACES_HEADERS",
     "OTEL_EXPORTER_OTLP_METRICS_HEADERS",
@@ -120,6 +121,9 @@ pub fn spawn(command: &mut Command) -> anyhow::Result<Child> {
 
 pub fn cannot_start(program: &OsStr, error: &io::Error) -> anyhow::Error {
     match error.kind() {
+        io::ErrorKind::NotFound if program.as_bytes().contains(&b' ') => anyhow!(
+            "cannot start {program:?}: no such program; give it and its arguments as separate words"
+        ),
         io::ErrorKind::NotFound => {
             anyhow!("cannot start {program:?}: no such program; install it, or give its full path")
         }

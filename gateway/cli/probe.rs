@@ -22,7 +22,7 @@ const MAX_ANSWER_BYTES: usize = 4096;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   rollway probe http://127.0.0.1:7400
-  rollway probe unix:/data/control.sock")]
+  rollway probe unix:control.sock")]
 pub struct Args {
     /// A gateway's control address, or that of a `tunnel` or `run` with no agent
     url: String,
@@ -33,7 +33,7 @@ pub struct Args {
 
 pub async fn main(Args { url, ca_file }: Args) -> anyhow::Result<ExitCode> {
     let dialer = Dialer::new(&url, ca_file.as_deref())?;
-    let asked = timeout(PATIENCE, ask(&dialer)).await.context("it does not answer");
+    let asked = timeout(PATIENCE, ask(&dialer)).await.context("it does not answer; check its log");
     asked.flatten().with_context(|| format!("{} is not ready", dialer.address()))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -51,7 +51,9 @@ async fn ask(dialer: &Dialer) -> anyhow::Result<()> {
         head.headers.get("x-rollway-error").is_none_or(|cause| cause != "wrong_key"),
         "that is the gateway's address for agents; give its control address"
     );
-    let reason = answer["error"]["message"].as_str().unwrap_or("it is not rollway that answers");
+    let reason = answer["error"]["message"]
+        .as_str()
+        .unwrap_or("it is not rollway that answers; check the port");
     ensure!(head.status.is_success() && answer["ok"] == true, "{reason} ({})", head.status);
     Ok(())
 }

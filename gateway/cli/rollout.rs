@@ -240,6 +240,12 @@ impl Rollout {
             }
         }
         let ended = self.client.json(Method::POST, &format!("{session}/finish"), &end).await?;
+        if ended["calls"] == 0 && ended["agent_exit"] == 0 {
+            tracing::warn!(
+                "no call was recorded; if the agent uses a model, have it read OPENAI_BASE_URL or \
+                 ANTHROPIC_BASE_URL, or give it {{url}}"
+            );
+        }
         self.source.iter().for_each(|source| show::summary(&ended, source));
         failure.map_or(Ok(code.into()), Err)
     }

@@ -123,8 +123,9 @@ pub struct SessionFlags {
     idle_timeout: Option<f64>,
 }
 
-fn object(json: &str) -> Result<Fields, serde_json::Error> {
+fn object(json: &str) -> Result<Fields, String> {
     serde_json::from_str(json)
+        .map_err(|error| format!(r#"{error}; write a JSON object, such as '{{"seed": 1}}'"#))
 }
 
 impl SessionFlags {

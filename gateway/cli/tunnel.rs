@@ -17,6 +17,7 @@ use tokio::time::timeout;
 use super::probe;
 use super::process::Signals;
 use crate::agent::{self, Access, Exit};
+use crate::net::host::Host;
 use crate::net::{Address, Door, Io, Listener, Place, Server};
 use crate::os;
 use crate::secret::Secret;
@@ -28,8 +29,8 @@ const DRAIN: Duration = Duration::from_secs(25);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  ROLLWAY_SESSION_KEY=… rollway tunnel --gateway http://10.0.0.2:7420 -- python agent.py
-  rollway tunnel --gateway http://10.0.0.2:7420 --key-file /session/key")]
+  ROLLWAY_SESSION_KEY=$KEY rollway tunnel --gateway http://10.0.0.2:7420 -- python agent.py
+  rollway tunnel --gateway http://10.0.0.2:7420 --key-file session.key")]
 pub struct Args {
     /// The gateway: http://HOST:PORT, https://HOST:PORT or unix:PATH
     #[arg(long, value_name = "URL", required_unless_present = "stdio", conflicts_with = "stdio")]
@@ -104,6 +105,15 @@ impl AgentSide {
             !on_socket || self.agent.is_empty(),
             "an agent's SDK cannot call a unix socket; give --listen HOST:PORT"
         );
+        if let Some(Address(Place::Tcp(host, _))) = &self.listen
+            && self.agent.is_empty()
+            && (!host.is_loopback() || matches!(host, Host::Ip(ip) if ip.is_unspecified()))
+        {
+            tracing::warn!(
+                "whoever can reach {host} can call in this session, with any key; listen on \
+                 loopback, or use `rollway serve`, which checks keys"
+            );
+        }
         let mut listener = Listener::bind(self.listen.as_ref().unwrap_or(&usual)).await?;
         self.allow_host.iter().try_for_each(|name| listener.allow_host(name))?;
         Ok(listener)

@@ -34,8 +34,9 @@ struct Reader {
 impl Config {
     /// Reads and checks a config file. Relative paths in it start from its folder.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
-        let text = std::fs::read_to_string(path)
-            .with_context(|| format!("cannot read the config {}", path.display()))?;
+        let text = std::fs::read_to_string(path).with_context(|| {
+            format!("cannot read the config {}; check its path", path.display())
+        })?;
         Self::parse(&text, path)
     }
 

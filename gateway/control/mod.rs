@@ -98,13 +98,13 @@ impl Control {
             .merge(viewer::assets::routes())
             .layer(axum::Extension(viewer.clone()))
             .fallback(async || {
-                not_found("the control API has no such path; agents call the other port")
+                not_found("the control API has no such path; GET /openapi.json lists them, and agents call the other port")
             })
             .method_not_allowed_fallback(async || {
                 Refusal(Error::new(
                     StatusCode::METHOD_NOT_ALLOWED,
                     "wrong_method",
-                    "this path takes another method",
+                    "this path takes another method; GET /openapi.json lists them",
                 ))
             })
             .with_state(control);

@@ -4,12 +4,14 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use crate::secret::{self, Secret};
 
 pub const VARIABLE: &str = "ROLLWAY_ADMIN_TOKEN";
 const FILE: &str = "admin-token";
+/// An agent may reach the control port, and nothing limits its guesses.
+const MIN_LENGTH: usize = 16;
 
 pub fn find(data: &Path) -> anyhow::Result<Secret> {
     Secret::from_env(VARIABLE).map_or_else(|| Secret::from_file(&data.join(FILE)), Ok).with_context(|| {
@@ -22,7 +24,13 @@ pub fn find_or_make(data: &Path) -> anyhow::Result<Secret> {
     if Secret::from_env(VARIABLE).is_none() && !path.exists() {
         write_new(&path).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    find(data)
+    let token = find(data)?;
+    ensure!(
+        token.expose().len() >= MIN_LENGTH,
+        "the admin token has under {MIN_LENGTH} characters, so it can be guessed; set {VARIABLE} to \
+         the output of `openssl rand -hex 24`"
+    );
+    Ok(token)
 }
 
 /// The file appears whole, and of two gateways that race, both get the winner's token.

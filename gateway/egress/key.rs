@@ -59,7 +59,10 @@ impl Current {
 
 impl Key {
     pub fn from_env(name: &str) -> anyhow::Result<Self> {
-        let looks_like_a_name = name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+        let is_word = name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+        // Such as hf_… and gsk_…, which the next error would print.
+        let is_random = name.split('_').any(|part| part.len() >= 24);
+        let looks_like_a_name = is_word && (!is_random || std::env::var_os(name).is_some());
         anyhow::ensure!(
             looks_like_a_name,
             "give the name of a variable that holds the key, not the key"

@@ -187,6 +187,9 @@ impl Upstream {
                     _ if cause.contains("certificate") => {
                         ("", "it is for this host, and name a private authority with ca_file")
                     }
+                    _ if cause.contains("InvalidContentType") => {
+                        ("", "it speaks TLS, or write its URL with http://")
+                    }
                     Way::Through(_) => (" through the proxy", "the proxy and the upstream run"),
                     _ => ("", "it runs, and its URL"),
                 };

@@ -31,6 +31,7 @@ async fn an_agent_gets_urls_and_a_placeholder_and_no_secret() {
         ("REAL", "sk-real-0123456789"),
         ("A_COPY", "Bearer sk-real-0123456789"),
         ("ANTHROPIC_AUTH_TOKEN", "sk-ant-0123456789"),
+        ("HF_TOKEN", "hf_0123456789"),
         ("ROLLWAY_ADMIN_TOKEN", "admin-0123456789"),
         ("https_proxy", "http://me:0123456789@proxy.test:3128"),
     ];
@@ -52,6 +53,21 @@ async fn an_agent_gets_urls_and_a_placeholder_and_no_secret() {
             "https_proxy=http://proxy.test:3128",
         ],
     );
+}
+
+#[tokio::test]
+async fn a_common_mistake_is_told_its_fix() {
+    let folder = Folder::with_config(MOCK);
+    let serve = ["serve", "--config", "gw.toml", "--listen", "0", "--control", "0"];
+    assert_has(&folder.env("ROLLWAY_ADMIN_TOKEN", "admin").failure(&serve).await, &["guessed"]);
+    assert_has(&folder.failure(&run(&["--", "python agent.py"])).await, &["separate words"]);
+    assert_has(&stderr(&folder.run(&run(&["--", "true"])).await), &["no call was recorded"]);
+    assert_has(&folder.failure(&run(&["--set", "seed=1"])).await, &["write a JSON object"]);
+    assert_has(&folder.failure(&["trace", "--out", "all.csv"]).await, &["name a .jsonl"]);
+    let (_held, dead) = dead_port();
+    let key = "hf_0123456789abcdefghijklmnop";
+    let told = folder.failure(&["check", "--upstream", &dead, "--key-env", key]).await;
+    assert!(told.contains("not the key") && !told.contains(key), "{told}");
 }
 
 #[tokio::test]

@@ -39,6 +39,9 @@ impl Format {
                 bail!("an ATIF file holds one session; give its ID, or a folder as `--out DIR/`")
             }
             _ if ends_in("parquet") => Self::Parquet,
+            _ if ["csv", "arrow", "gz", "zst"].into_iter().any(ends_in) => {
+                bail!("--out writes JSON lines or Parquet; name a .jsonl or .parquet file")
+            }
             _ => Self::Lines,
         })
     }
