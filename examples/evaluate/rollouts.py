@@ -47,10 +47,24 @@ def gateway_words(args: argparse.Namespace) -> list[str]:
     return [f"--{flag}={value}" for flag in GATEWAY_FLAGS if (value := getattr(args, flag))]
 
 
+def read_tasks(path: Path) -> list[dict[str, str]]:
+    tasks = []
+    for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), 1):
+        if line.strip():
+            try:
+                task = json.loads(line)
+                # An empty check would pass every rollout.
+                tasks.append({key: task[key].strip() for key in ["name", "prompt", "check"]})
+                if not all(tasks[-1].values()):
+                    raise ValueError("a value is empty")
+            except (ValueError, LookupError, TypeError, AttributeError) as error:
+                sys.exit(f"{path}:{number}: give the strings name, prompt and check: {error!r}")
+    return tasks or sys.exit(f"{path} has no task")
+
+
 async def roll_out(gw: rollway.AsyncGateway, args: argparse.Namespace) -> None:
     """Reports each rollout as it ends."""
-    lines = args.tasks.read_text("utf-8-sig").split("\n")
-    tasks = [json.loads(line) for line in lines if line.strip()]
+    tasks = read_tasks(args.tasks)
     slots = asyncio.Semaphore(args.parallel)
 
     async def in_turn(task: dict[str, str]) -> None:
