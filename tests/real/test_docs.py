@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -32,14 +33,25 @@ EXAMPLES = [example for example in [*blocks(), *help_examples()] if example.lang
 
 
 @pytest.fixture(scope="module")
-def furnished(tmp_path_factory):
-    reader = Reader(tmp_path_factory.mktemp("reader"))
-    reader.furnish()
-    return reader
+def runs(request, tmp_path_factory):
+    """The selected examples, run a few at a time: each has a network and a home of its own."""
+    furnished = Reader(tmp_path_factory.mktemp("reader"))
+    furnished.furnish()
+    tests = [test for test in request.session.items if test.function is test_an_example_runs]
+    with ThreadPoolExecutor(4) as pool:
+        yield {
+            example.place: pool.submit(run, example, furnished, tmp_path_factory.mktemp("example"))
+            for example in (test.callspec.params["example"] for test in tests)
+        }
+        pool.shutdown(cancel_futures=True)
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.place)
-def test_an_example_runs(example, furnished, tmp_path):
+def test_an_example_runs(example, runs):
+    runs[example.place].result()
+
+
+def run(example, furnished, root):
     assert example.text.strip(), "every command's --help has an example"
     if example.text.startswith(tuple(NOT_RUN)):
         folders = "|".join(path.name for path in CHECKOUT.glob("*/") if path.name != "target")
@@ -47,7 +59,7 @@ def test_an_example_runs(example, furnished, tmp_path):
         assert [path for path in paths if not (CHECKOUT / path).exists()] == []
         return
     assert example.language in RUNNERS, "give the block a language: `text` is for output"
-    reader = Reader(tmp_path)
+    reader = Reader(root)
     reader.copy(furnished)
     RUNNERS[example.language](reader, example.text)
 

@@ -11,7 +11,7 @@ urllib.request.urlopen(urllib.request.Request(url, json.dumps(body).encode(), he
 """
 
 TRAINER = """
-steps, saved_cursor = [1, 2], None
+saved_step, saved_cursor, steps = 0, None, [1, 2]
 
 def start_agents(gw):
     for _ in range(2):

@@ -154,5 +154,6 @@ class Reader:
         env = {**ENV, **PACKAGE_ENV, "SSL_CERT_FILE": str(folder / "ca.pem")}
         env["PATH"] = f"{folder}/bin:{self.shell.env['PATH']}:/usr/sbin:/sbin"
         own = ["unshare", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
+        own = ["timeout", "--signal=KILL", "240", *own]
         done = self.shell.run(*own, "bash", "-euo", "pipefail", home / "example.sh", env=env)
         return done.stdout.partition("EXAMPLE\n")[2]
