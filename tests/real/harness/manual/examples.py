@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from harness.tools import CHECKOUT, ROLLWAY
 
-PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [page for at in [".", "docs", "examples"] for page in sorted(CHECKOUT.glob(f"{at}/*.md"))]
 FENCE = re.compile(
     r"^ *(?P<fence>```+|~~~+)(?P<language>.*)\n(?P<text>(?s:.*?))^ *(?P=fence)$", re.M
 )
@@ -26,7 +26,7 @@ def blocks() -> Iterator[Example]:
     for page in PAGES:
         text = page.read_text()
         for block in FENCE.finditer(text):
-            place = f"{page.name}:{text.count(chr(10), 0, block.start()) + 1}"
+            place = f"{page.relative_to(CHECKOUT)}:{text.count(chr(10), 0, block.start()) + 1}"
             yield Example(place, block["language"], textwrap.dedent(block["text"]))
 
 
