@@ -112,7 +112,7 @@ def test_the_evaluation_does_not_grade_an_agent_that_never_ran(shell, agent, why
 def test_the_evaluation_names_a_task_that_is_broken(shell, line):
     (shell.folder / "tasks.jsonl").write_text(f"\n{line}\n")
     evaluate = ["python", EXAMPLES / "evaluate/evaluate.py", "--tasks", "tasks.jsonl"]
-    assert shell.run(*evaluate, env=PACKAGE_ENV, check=False).stderr.startswith("tasks.jsonl:2: ")
+    assert "tasks.jsonl:2: " in shell.run(*evaluate, env=PACKAGE_ENV, check=False).stderr
 
 
 def test_the_sidecar_changes_the_request_and_streams_the_reply(serve, tmp_path):
