@@ -76,6 +76,7 @@ def main() -> None:
         def pull() -> None:
             page = gateway.ask("GET", "/trace", params={"view": "samples", "wait": 1})
             pulled.update(trajectory["session"] for trajectory in page["trajectories"])
+            assert not any(trajectory["failed_calls"] for trajectory in page["trajectories"])
             gateway.ask("DELETE", "/trace", params={"through": page["next"]})
 
         def look() -> list[str]:

@@ -74,9 +74,10 @@ impl Flight {
         if let stage @ Stage::Starting = &mut self.0.lock().stage {
             *stage = Stage::Waiting(Box::pin(arrive(reply)));
         }
-        match poll_fn(|cx| self.0.lock().poll_head(cx)).await {
+        let relay = Relay(self);
+        match poll_fn(|cx| relay.0.0.lock().poll_head(cx)).await {
             (head, Some(whole)) => Response::from_parts(head, whole),
-            (head, None) => Response::from_parts(head, Relay(self).boxed_unsync()),
+            (head, None) => Response::from_parts(head, relay.boxed_unsync()),
         }
     }
 }
@@ -201,16 +202,18 @@ impl State {
     }
 }
 
-/// The agent hung up.
-impl Drop for State {
+/// The agent's hold on its call.
+struct Relay(Arc<Flight>);
+
+/// The agent hung up. Its session can still reach the flight, so one that ends now waits for this.
+impl Drop for Relay {
     fn drop(&mut self) {
-        if let Some(transcript) = self.transcript.take() {
+        let mut state = self.0.0.lock();
+        if let Some(transcript) = state.transcript.take() {
             let _ = transcript.store(Outcome::Cancelled);
         }
     }
 }
-
-struct Relay(Arc<Flight>);
 
 impl http_body::Body for Relay {
     type Data = Bytes;
