@@ -25,9 +25,6 @@ use super::stall::{PATIENCE, StallGuard};
 use super::{Door, Io, Listener, boxed, h2, headers, request_cut};
 
 const MAX_STREAMS: u32 = 1024;
-/// A connection keeps its read buffer while it lives. This holds the largest head that is allowed.
-/// To one that is much larger, hyper itself answers 431, with no body.
-const MAX_BUFFER: usize = headers::MAX_BYTES + (8 << 10);
 /// They load sessions, and a burst of new ones must not start a thread each.
 const MAX_BLOCKING_THREADS: usize = 8;
 const WARNING_GAP: Duration = Duration::from_secs(10);
@@ -156,7 +153,7 @@ fn explained(error: &std::io::Error) -> String {
 /// How a connection ended concerns only its calls, which each know.
 async fn serve_connection(io: impl Io + 'static, site: Arc<Site>, draining: CancellationToken) {
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_BUFFER);
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(PATIENCE);
     builder
         .http2()
         .timer(TokioTimer::new())

@@ -1,11 +1,11 @@
-//! Ends a connection whose peer never speaks, or has stopped reading.
+//! A connection's reads and writes: their sizes, and an end to a peer that is silent or not reading.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf, Take};
 use tokio::time::Sleep;
 
 use super::Io;
@@ -14,11 +14,13 @@ use super::Io;
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 /// The HTTP/2 preface. From here on, the protocol's own timers apply.
 const GREETING: usize = 24;
+/// hyper doubles a buffer that a read fills, and a connection keeps it for as long as it lives.
+const MAX_READ: u64 = (64 << 10) - 1;
 /// Up to this size, a copy and `send` cost less than `writev`.
 const SMALL_WRITE: usize = 1024;
 
 pub(super) struct StallGuard {
-    io: Box<dyn Io>,
+    io: Take<Box<dyn Io>>,
     greeting: Option<(usize, Pin<Box<Sleep>>)>,
     blocked_write: Option<Pin<Box<Sleep>>>,
 }
@@ -29,7 +31,7 @@ fn timer() -> Pin<Box<Sleep>> {
 
 impl StallGuard {
     pub fn new(io: Box<dyn Io>) -> Self {
-        Self { io, greeting: Some((0, timer())), blocked_write: None }
+        Self { io: io.take(0), greeting: Some((0, timer())), blocked_write: None }
     }
 }
 
@@ -40,6 +42,7 @@ impl AsyncRead for StallGuard {
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
+        self.io.set_limit(MAX_READ);
         let read = Pin::new(&mut self.io).poll_read(cx, buffer);
         if let Some((seen, deadline)) = &mut self.greeting {
             *seen += buffer.filled().len() - before;
@@ -67,9 +70,9 @@ impl AsyncWrite for StallGuard {
         let mut gathered = io::Cursor::new([0; SMALL_WRITE]);
         let written = if slices.iter().map(|slice| slice.len()).sum::<usize>() <= SMALL_WRITE {
             let len = io::Write::write_vectored(&mut gathered, slices)?;
-            Pin::new(&mut self.io).poll_write(cx, &gathered.get_ref()[..len])
+            Pin::new(self.io.get_mut()).poll_write(cx, &gathered.get_ref()[..len])
         } else {
-            Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+            Pin::new(self.io.get_mut()).poll_write_vectored(cx, slices)
         };
         if written.is_ready() {
             self.blocked_write = None;
@@ -80,14 +83,14 @@ impl AsyncWrite for StallGuard {
     }
 
     fn is_write_vectored(&self) -> bool {
-        self.io.is_write_vectored()
+        self.io.get_ref().is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
+        Pin::new(self.io.get_mut()).poll_flush(cx)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
+        Pin::new(self.io.get_mut()).poll_shutdown(cx)
     }
 }

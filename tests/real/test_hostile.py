@@ -90,7 +90,7 @@ REFUSED = {
     "gzip": (lambda door: post(door, GZIP_BOMB, {"content-encoding": "gzip"}), TOO_LARGE),
     "zstd": (lambda door: post(door, ZSTD_BOMB, {"content-encoding": "zstd"}), TOO_LARGE),
     "nested": (lambda door: post(door, b'{"a":' + b"[" * MIB), (400, "nested_too_deeply")),
-    "headers": (lambda door: post(door, b"{}", {"x-a": "a" * 66_000}), (431, "headers_too_large")),
+    "headers": (lambda door: post(door, b"{}", {"x-a": "a" * 200_000}), (431, "headers_too_large")),
 }
 
 
