@@ -15,6 +15,7 @@ mod pause;
 mod pools;
 mod relay;
 mod sessions;
+mod stored;
 mod supervisor;
 mod trace;
 mod tunnel;
