@@ -105,7 +105,9 @@ fn command(
             configure("litellm.yaml", include_str!("../peers/litellm.yaml"))?;
             ("bin/litellm", format!("{listen} --config litellm.yaml"))
         }
-        Contender::Rollway | Contender::RollwayTunnel => bail!("rollway is not its own peer"),
+        Contender::Rollway | Contender::RollwayTunnel | Contender::RollwayOtel => {
+            bail!("rollway is not its own peer")
+        }
     };
     let mut command = process::command(&installed.join(program), folder)?;
     command.args(arguments.split(' ')).env("RUST_LOG", "error");
