@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 
 use crate::secret::{self, Secret};
 
@@ -25,11 +25,12 @@ pub fn find_or_make(data: &Path) -> anyhow::Result<Secret> {
         write_new(&path).with_context(|| format!("cannot write {}", path.display()))?;
     }
     let token = find(data)?;
-    ensure!(
-        token.expose().len() >= MIN_LENGTH,
-        "the admin token has under {MIN_LENGTH} characters, so it can be guessed; set {VARIABLE} to \
+    if token.expose().len() < MIN_LENGTH {
+        tracing::warn!(
+            "the admin token has under {MIN_LENGTH} characters, so it can be guessed; set {VARIABLE} to \
          the output of `openssl rand -hex 24`"
-    );
+        );
+    }
     Ok(token)
 }
 

@@ -58,8 +58,11 @@ async fn an_agent_gets_urls_and_a_placeholder_and_no_secret() {
 #[tokio::test]
 async fn a_common_mistake_is_told_its_fix() {
     let folder = Folder::with_config(MOCK);
-    let serve = ["serve", "--config", "gw.toml", "--listen", "0", "--control", "0"];
-    assert_has(&folder.env("ROLLWAY_ADMIN_TOKEN", "admin").failure(&serve).await, &["guessed"]);
+    let short_token = folder.env("ROLLWAY_ADMIN_TOKEN", "hunter2");
+    assert_has(
+        &stderr(&short_token.run(&run(&["--control", "0", "--", "true"])).await),
+        &["guessed"],
+    );
     assert_has(&folder.failure(&run(&["--", "python agent.py"])).await, &["separate words"]);
     assert_has(&stderr(&folder.run(&run(&["--", "true"])).await), &["no call was recorded"]);
     assert_has(&folder.failure(&run(&["--set", "seed=1"])).await, &["write a JSON object"]);
