@@ -99,6 +99,9 @@ pub async fn main(args: Args) -> anyhow::Result<ExitCode> {
             bail!("stopped by a signal, before the export was whole");
         }
     }
+    if output.count == 0 && args.id.is_none() && !args.follow {
+        tracing::info!("no ended session is there, or matches; `rollway session list` shows all");
+    }
     output.finish()?;
     Ok(ExitCode::SUCCESS)
 }
