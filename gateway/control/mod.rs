@@ -2,6 +2,7 @@
 
 mod api;
 pub mod extract;
+mod members;
 mod operation;
 mod pause;
 mod routes;

@@ -1,6 +1,6 @@
 //! `/pause` and `/resume`, around a weight update.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use axum::Json;
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::extract::Body;
 use super::{Answer, State, bad_request, not_found};
-use crate::egress::{Gate, PauseMode};
+use crate::egress::{Endpoint, Gate, PauseMode};
 use crate::sessions::Sessions;
 use crate::wiring::Wiring;
 
@@ -29,6 +29,9 @@ type Saved = BTreeMap<String, GateState>;
 struct GateState {
     paused: bool,
     weight_version: Option<String>,
+    /// Members that were taken out, and so may not have the weights that the version names.
+    #[serde(default)]
+    removed: BTreeSet<String>,
 }
 
 pub struct Pauses {
@@ -52,6 +55,15 @@ impl Pauses {
         for (name, gate) in self.gates(None) {
             let Some(state) = saved.get(name) else { continue };
             gate.resume(state.weight_version.as_deref());
+            if let Some(upstream) = &self.wiring.hops[name].upstream {
+                let is_removed = |url: &&Endpoint| state.removed.contains(&url.to_string());
+                for url in upstream.configured().iter().filter(is_removed) {
+                    upstream.remove_member(url);
+                    tracing::warn!(
+                        "{url} is still out of {name:?}; POST /upstreams/{name}/members adds it"
+                    );
+                }
+            }
             if state.paused {
                 gate.pause(PauseMode::Drain);
                 tracing::warn!(
@@ -63,6 +75,21 @@ impl Pauses {
         *self.saved.try_lock()? = saved;
         self.store.get_or_init(|| sessions);
         Ok(())
+    }
+
+    /// Notes whether a restart is to leave this member out.
+    pub(super) async fn keep_out(&self, name: &str, url: &Endpoint, out: bool) -> Answer<()> {
+        if self.gates(Some(name)).next().is_none() {
+            return Ok(());
+        }
+        let change = |GateState { removed, .. }: &mut GateState| {
+            _ = if out {
+                removed.insert(url.to_string())
+            } else {
+                removed.remove(&url.to_string())
+            };
+        };
+        self.change(Some(name), change, |_, _| {}).await
     }
 
     pub fn is_paused(&self) -> bool {
@@ -171,10 +198,8 @@ pub async fn resume(
         Some(_) => return Err(bad_request("`weight_version` is a string or a number")),
     };
     let change = |state: &mut GateState| {
-        *state = GateState {
-            paused: false,
-            weight_version: version.clone().or(state.weight_version.take()),
-        };
+        state.paused = false;
+        state.weight_version = version.clone().or(state.weight_version.take());
     };
     let apply = |gate: &Arc<Gate>, state: &GateState| gate.resume(state.weight_version.as_deref());
     control.running()?.pauses.change(upstream.as_deref(), change, apply).await?;

@@ -4,7 +4,7 @@ use axum::Json;
 use serde_json::Value;
 
 use super::api::{Api, Route};
-use super::{pause, sessions, status, trace};
+use super::{members, pause, sessions, status, trace};
 use crate::viewer::{access, calls, history, search};
 
 #[rustfmt::skip]
@@ -36,9 +36,9 @@ pub fn routes() -> Api {
             .about("pause", "Hold calls for a weight update. Answers once the engines are idle"),
         Route::new("POST /resume", pause::resume)
             .about("resume", "Let held calls through"),
-        Route::new("POST /upstreams/{name}/members", status::add_member)
+        Route::new("POST /upstreams/{name}/members", members::add_member)
             .about("add_member", "Add an engine to an upstream's pool"),
-        Route::new("DELETE /upstreams/{name}/members", status::remove_member)
+        Route::new("DELETE /upstreams/{name}/members", members::remove_member)
             .about("remove_member", "Take an engine out of an upstream's pool"),
 
         Route::new("GET /status", status::status)

@@ -1,4 +1,4 @@
-//! Health, readiness, `/status`, and the members of an upstream's pool.
+//! Health, readiness, `/status` and `/metrics`.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,11 @@ use axum::Json;
 use http::StatusCode;
 use rollway_wire::{Error, Fields};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::extract::{Body, Name, Query};
 use super::operation::PrometheusText;
-use super::{Answer, Control, State, bad_request, not_found};
-use crate::egress::{Endpoint, OriginCounts, PoolStatus, Rules, Upstream};
+use super::{Answer, State};
+use crate::egress::{OriginCounts, Rules};
 use crate::telemetry::Calls;
 use crate::wiring::{Wired, Wiring};
 
@@ -105,39 +104,4 @@ pub async fn status(control: State) -> Answer<Json<Status>> {
         sessions: SessionTotals { open, ended },
         calls: running.tally.calls.now(),
     }))
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Member {
-    url: Endpoint,
-}
-
-fn upstream<'a>(control: &'a Control, name: &str) -> Answer<&'a Upstream> {
-    let wired = control.running()?.wiring.hops.get(name);
-    wired
-        .and_then(|wired| wired.upstream.as_deref())
-        .ok_or_else(|| not_found(format!("there is no upstream {name:?}; see /status")))
-}
-
-pub async fn add_member(
-    control: State,
-    Name(name): Name,
-    Body(member): Body<Member>,
-) -> Answer<Json<PoolStatus>> {
-    let upstream = upstream(&control, &name)?;
-    upstream.add_member(member.url).map_err(bad_request)?;
-    Ok(Json(upstream.members()))
-}
-
-pub async fn remove_member(
-    control: State,
-    Name(name): Name,
-    Query(member): Query<Member>,
-) -> Answer<Json<PoolStatus>> {
-    let upstream = upstream(&control, &name)?;
-    if !upstream.remove_member(&member.url) {
-        return Err(not_found(format!("{} is not a member of {name:?}; see /status", member.url)));
-    }
-    Ok(Json(upstream.members()))
 }

@@ -63,6 +63,11 @@ impl Upstream {
         self.pool.describe()
     }
 
+    /// The members that a gateway starts with.
+    pub fn configured(&self) -> &[Endpoint] {
+        self.config.urls()
+    }
+
     pub fn remove_member(&self, endpoint: &Endpoint) -> bool {
         self.pool.remove(endpoint)
     }

@@ -58,7 +58,8 @@ async fn members_come_and_go_within_the_cap_on_origins() {
     let reply = session.chat(HELLO);
     let under_way = old.asked().await;
     gateway.post(members, json!({"url": new.url})).await;
-    let third = json!({"url": "http://127.0.0.1:1"});
+    let (_held, third) = dead_port();
+    let third = json!({"url": third});
     let (status, refusal) = gateway.ask(Method::POST, members, third).await;
     assert_eq!(status, 400);
     assert_has(&refusal.to_string(), &["max_origins"]);
@@ -90,5 +91,23 @@ async fn over_the_cap_sessions_take_turns() {
         under_way.chunk(DONE).await;
         under_way = upstream.asked().await.stream(TOKEN_EVENT).await;
         assert_eq!(under_way.headers["x-session-id"], expected.id);
+    }
+}
+
+#[tokio::test]
+async fn a_member_that_was_removed_stays_out_after_a_restart_until_it_is_added() {
+    let (mut gateway, one, _two) = pool_of_two().await;
+    let members = "/upstreams/engine/members";
+    for (method, path, body, left) in [
+        (Method::DELETE, format!("{members}?url={}", one.url), json!({}), 1),
+        (Method::POST, members.into(), json!({"url": one.url}), 2),
+    ] {
+        assert_eq!(gateway.ask(method, &path, body).await.0, 200);
+        gateway.post("/resume", json!({"weight_version": 7})).await;
+        gateway.kill().await;
+        gateway.restart().await;
+        let pool = gateway.get("/status").await.pointer(members).unwrap().clone();
+        assert_eq!(pool.as_array().unwrap().len(), left);
+        assert_eq!(pool.to_string().contains(&one.url), left == 2);
     }
 }
