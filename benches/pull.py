@@ -1,13 +1,8 @@
-"""Tokens a second from /trace into NumPy, as Arrow and as JSON, with everything on one core.
-
-PYTHONPATH=python ROLLWAY_BIN=target/release/rollway python benches/pull.py TOKENIZER_FOLDER
-"""
+"""Tokens a second from /trace into NumPy, as Arrow and as JSON, with everything on one core."""
 
 import json
 import os
 import random
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +11,9 @@ from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
 import rollway
+from harness.tools import SMOLLM2
+from rig.place import fresh_shell
+from rig.usage import cpu_seconds
 
 # Rollouts, their turns, and the words of each turn's question. A reply has 200 words.
 WORKLOADS = {"long": (100, 30, 800), "medium": (500, 4, 800), "short": (2000, 1, 100)}
@@ -70,8 +68,7 @@ def as_json(gw: rollway.Gateway, queue: str) -> Iterator[rollway.Trajectory]:
 
 def clocks(gw: rollway.Gateway) -> tuple[float, float, float]:
     """Wall time, and the CPU time of this process and of the gateway."""
-    # As clock_getcpuclockid(3) names a process's clock on Linux.
-    return time.monotonic(), time.process_time(), time.clock_gettime(~gw.pid << 3 | 2)
+    return time.monotonic(), time.process_time(), cpu_seconds([gw.pid])
 
 
 Pull = Callable[[rollway.Gateway, str], Iterator[rollway.Trajectory]]
@@ -105,7 +102,5 @@ def main(tokenizer: Path, scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(sys.argv[1]).resolve(), Path(scratch))
+    with fresh_shell() as shell:
+        main(SMOLLM2, shell.folder)
