@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -168,17 +168,16 @@ impl http_body::Body for Reading {
                 None => Poll::Ready(self.failure.take().map(Err)),
             };
         };
-        let mut batch = BytesMut::new();
-        while let Some(more) =
-            (first.len() + batch.len() < MAX_BATCH).then(|| self.next_ready(cx)).flatten()
-        {
-            if batch.is_empty() {
-                batch.reserve(4 * (first.len() + more.len()));
-                batch.extend_from_slice(&first);
-            }
+        if first.len() >= MAX_BATCH / 2 {
+            return Poll::Ready(Some(Ok(Frame::data(first))));
+        }
+        // While a chunk lives, hyper cannot use its buffer again, and takes a new one for each token.
+        let mut batch = first.to_vec();
+        drop(first);
+        while let Some(more) = (batch.len() < MAX_BATCH).then(|| self.next_ready(cx)).flatten() {
             batch.extend_from_slice(&more);
         }
-        Poll::Ready(Some(Ok(Frame::data(if batch.is_empty() { first } else { batch.freeze() }))))
+        Poll::Ready(Some(Ok(Frame::data(batch.into()))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -15,8 +15,9 @@ pub struct Spool {
 impl Spool {
     pub fn push(&mut self, bytes: &[u8]) {
         if self.latest.len() >= BLOCK {
-            let full = std::mem::take(&mut self.latest);
-            self.compressed.push(lz4_flex::block::compress_prepend_size(&full)[..].into());
+            self.compressed.push(lz4_flex::block::compress_prepend_size(&self.latest)[..].into());
+            self.latest.clear();
+            self.latest.shrink_to(2 * BLOCK);
         }
         self.latest.extend_from_slice(bytes);
         self.len += bytes.len();
