@@ -239,7 +239,8 @@ fn batches_are_cut_by_size_and_a_session_is_kept_until_every_export_has_it() {
     let folder = tempfile::tempdir().unwrap();
     drop(Store::open(folder.path()).unwrap());
     // As a folder was before there were exports.
-    let undo = "DROP VIEW exportable; DROP TABLE exports; DROP TABLE held; DROP TABLE left_out";
+    let undo = "DROP VIEW exportable; DROP TABLE exports; DROP TABLE held; DROP TABLE left_out;
+        DROP TABLE owed";
     let index = rusqlite::Connection::open(folder.path().join("index.sqlite")).unwrap();
     index.execute_batch(undo).unwrap();
 
