@@ -1,6 +1,7 @@
 """The time of each view by each interface, and of the commands on a store of 100,000 sessions."""
 
 import functools
+import sqlite3  # noqa: F401 (before PyArrow, which loads a libstdc++ too old for it)
 import time
 from collections.abc import Callable
 
